@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from streamproc.fleet.store import FORMAT, Store
+from streamproc.fleet.store import FORMAT, FleetStore
 from streamproc.model.errors import NewerFormat
 
 Count = Mapping[str, Any]  # As it is kept in the partition's checkpoint.
@@ -15,7 +15,7 @@ Count = Mapping[str, Any]  # As it is kept in the partition's checkpoint.
 class ErrorCounts:
     """A partition's owner stores its totals, never increments, so a repeated or lost write does no harm."""
 
-    def __init__(self, key: str, store: Store | None) -> None:
+    def __init__(self, key: str, store: FleetStore | None) -> None:
         self._key = key
         self._store = store
         self._lock = threading.Lock()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 
 from streamproc.fleet.error_counts import ErrorCounts
 from streamproc.fleet.limiters import Limiter, SharedLimiter
-from streamproc.fleet.store import SYNC_INTERVAL, Store, StoreUnavailable
+from streamproc.fleet.store import SYNC_INTERVAL, FleetStore, StoreUnavailable
 from streamproc.model.errors import describe
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Fleet:
         self.connected = True  # False while a configured store cannot be reached.
 
     @cached_property
-    def store(self) -> Store | None:
+    def store(self) -> FleetStore | None:
         if self._redis_url or not self._data_dir:
             return self._redis
         from streamproc.fleet.sqlite_store import SqliteStore

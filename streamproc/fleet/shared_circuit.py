@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final, NamedTuple
 
-from streamproc.fleet.store import UNTOUCHED, BreakerReport, BreakerView, Store
+from streamproc.fleet.store import UNTOUCHED, BreakerReport, BreakerView, FleetStore
 from streamproc.model.clock import Clock
 from streamproc.resilience.circuit import HALF_OPEN, Circuit
 from streamproc.resilience.settings import BreakerSettings
@@ -25,7 +25,7 @@ class _Sync(NamedTuple):
 
 
 class SharedCircuit(Circuit):
-    def __init__(self, settings: BreakerSettings, clock: Clock, store: Store) -> None:
+    def __init__(self, settings: BreakerSettings, clock: Clock, store: FleetStore) -> None:
         super().__init__(settings)
         self._clock = clock
         self._store = store

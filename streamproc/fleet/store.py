@@ -56,7 +56,7 @@ class Grant(NamedTuple):
     workers: int
 
 
-class Store(Protocol):
+class FleetStore(Protocol):
     """Every method may block for a moment, and raises `StoreUnavailable` or `NewerFormat`."""
 
     def sync_breaker(self, settings: BreakerSettings, report: BreakerReport) -> BreakerView: ...

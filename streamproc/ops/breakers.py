@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from streamproc.broker.settings import Connection
 from streamproc.fleet import open_fleet
-from streamproc.fleet.store import Store
+from streamproc.fleet.store import FleetStore
 from streamproc.model.errors import DefinitionError
 
 
@@ -51,14 +51,14 @@ def close_breaker(connection: Connection, name: str) -> str:
     return f'breaker "{name}" is closed'
 
 
-def _require(store: Store, name: str) -> None:
+def _require(store: FleetStore, name: str) -> None:
     if name not in (known := store.breakers()):
         listed = ", ".join(f'"{each}"' for each in known) or "none"
         raise DefinitionError(f'no worker has used a breaker "{name}"; the known ones are: {listed}')
 
 
 @contextmanager
-def _store(connection: Connection) -> Iterator[Store]:
+def _store(connection: Connection) -> Iterator[FleetStore]:
     if not are_shared(connection):
         raise DefinitionError(
             "without Redis, each worker keeps its breakers to itself; "
