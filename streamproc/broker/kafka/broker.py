@@ -33,7 +33,7 @@ from streamproc.broker.interface import (
 )
 from streamproc.broker.kafka import config as settings
 from streamproc.broker.kafka.consumer import KafkaConsumer
-from streamproc.broker.kafka.onlookers import Onlookers
+from streamproc.broker.kafka.group_offset_reader import GroupOffsetReader
 from streamproc.broker.kafka.producer import KafkaProducer
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
 from streamproc.broker.kafka.watch import Watch, error_of, is_passing
@@ -56,7 +56,7 @@ class KafkaBroker:
         self._config = settings.checked(config)
         self._watch = Watch(settings.admin_settings(brokers, self._config))
         self._admin = self._watch.open(AdminClient)
-        self._onlookers = Onlookers(brokers, self._config)
+        self._group_offsets = GroupOffsetReader(brokers, self._config)
         self._patience = _FIRST_CONTACT_SECONDS
         self._topic_limits: dict[str, int] = {}
         # Brokers hear of a new topic one by one, so for these an "unknown topic" may pass.
@@ -137,7 +137,7 @@ class KafkaBroker:
         return offsets
 
     def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Commit]:
-        return self._onlookers.committed(group, partitions, self._patience) if partitions else {}
+        return self._group_offsets.committed(group, partitions, self._patience) if partitions else {}
 
     def purge(self, before: Mapping[Partition, int]) -> None:
         def delete(asked: list[Partition], **wait: float) -> dict[Partition, Future[Any]]:
@@ -176,7 +176,7 @@ class KafkaBroker:
         return KafkaProducer(chosen, self._batch_limit)
 
     def close(self) -> None:
-        self._onlookers.close()
+        self._group_offsets.close()
         self.__dict__.pop("_admin", None)  # It has no other way to end.
 
     def _batch_limit(self, doubted: Collection[str]) -> int:

@@ -13,7 +13,7 @@ from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, Wri
 from streamproc.broker.kafka.bounded import BoundedCalls
 from streamproc.broker.kafka.config import Settings, number
 from streamproc.broker.kafka.consumer import MID_REBALANCE, KafkaConsumer, to_commit
-from streamproc.broker.kafka.journal import Journal
+from streamproc.broker.kafka.transaction_buffer import TransactionBuffer
 from streamproc.broker.kafka.watch import Watch, error_of, right_on_topics
 from streamproc.model.records import Partition, Row
 
@@ -44,7 +44,7 @@ class KafkaProducer:
         self._patience = number(settings, "transaction.timeout.ms") / 1000 + 1
         self._watch = Watch(settings)
         self._written: set[str] = set()  # The topics written since the last commit.
-        self._journal = Journal()
+        self._buffer = TransactionBuffer()
         self._usable = self._in_transaction = self._refused_batch = False
         self._calls: BoundedCalls | None = None
         self._open()
@@ -62,7 +62,7 @@ class KafkaProducer:
         except KafkaException as error:
             self._fail(self._cause_of(error_of(error)))
         if self._in_transaction:
-            self._journal.add(topic, rows, place)
+            self._buffer.add(topic, rows, place)
 
     def commit(self, consumer: Consumer | None = None, offsets: Mapping[Partition, Commit] = {}) -> None:
         member = consumer if offsets else None
@@ -81,14 +81,14 @@ class KafkaProducer:
         except KafkaException as error:
             self._fail(error_of(error), member.group if member else None, {p.topic for p in offsets})
         self._written.clear()
-        self._journal = Journal()
+        self._buffer = TransactionBuffer()
 
     def reset(self) -> None:
         if not self._abort() or self._refused_batch:
             self._usable = False
             self._open()
         self._written.clear()
-        self._journal = Journal()
+        self._buffer = TransactionBuffer()
 
     def close(self) -> None:
         self._abort()
@@ -117,11 +117,11 @@ class KafkaProducer:
                 send = partial(self._client.send_offsets_to_transaction, to_commit(offsets), proof)
                 return self._bounded(send, self._patience)
             except KafkaException as error:
-                if error_of(error).code() not in MID_REBALANCE or not tries_left or self._journal.overflowed:
+                if error_of(error).code() not in MID_REBALANCE or not tries_left or self._buffer.overflowed:
                     raise
             self._bounded(self._client.abort_transaction, self._patience)
             self._client.begin_transaction()
-            for write in self._journal.writes:
+            for write in self._buffer.writes:
                 self._produce(*write)
 
     def _bounded(self, call: Callable[[float], object], seconds: float) -> None:

@@ -18,7 +18,7 @@ from streamproc.broker.kafka.watch import Watch, error_of, right_on_topics
 from streamproc.model.records import Partition
 
 
-class Onlookers:
+class GroupOffsetReader:
     def __init__(self, brokers: str, config: Mapping[str, Any]) -> None:
         self._brokers = brokers
         self._config = config

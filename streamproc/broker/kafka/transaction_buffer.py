@@ -9,7 +9,7 @@ _MOST_BYTES = 2 << 20  # Holding more slows a fast node, whose calls are cheap t
 _ROW_BYTES = 200  # About what a row costs in memory beside its value.
 
 
-class Journal:
+class TransactionBuffer:
     """Keeps nothing of a transaction that has grown too large."""
 
     def __init__(self) -> None:
