@@ -8,9 +8,9 @@ from inspect import iscoroutine
 from typing import Any, Final
 
 from streamproc.model.errors import describe
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.host import Host
 from streamproc.runtime.seams import Participant
-from streamproc.runtime.side_thread import SideThread
 from streamproc.telemetry.lineage import Lineage, LineageRecord, encode_record
 
 MOST_WAITING: Final = 50_000
@@ -32,7 +32,7 @@ class SinkFeeder(Participant):
     def __init__(self, host: Host, sink: Callable[[LineageRecord], object]) -> None:
         self._host = host
         self._sink = sink
-        self._thread = SideThread(f"{host.name}-lineage", host.wake)
+        self._thread = SideThread(f"{host.name}-lineage", host.wake.set)
         self._uncommitted: list[Mapping[str, Any]] = []
         self._handed: deque[tuple[Future[None], int]] = deque()
         self._waiting = 0

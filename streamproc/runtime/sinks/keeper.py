@@ -9,11 +9,11 @@ from typing import Any, Final
 
 from streamproc.connectors.appending import Locked
 from streamproc.model.errors import NewerFormat, NodeFailed
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.decisions import delay_of_next_setup
 from streamproc.runtime.host import Host
 from streamproc.runtime.lane import Lane
 from streamproc.runtime.seams import Participant
-from streamproc.runtime.side_thread import SideThread
 from streamproc.runtime.sinks.writing import Writing
 
 POSITION: Final = "sink"  # The key in a checkpoint's `extra`.
@@ -48,7 +48,7 @@ class _Tenure:
 class SinkKeeper(Participant):
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._thread = SideThread(f"{host.name}-sink", host.wake)
+        self._thread = SideThread(f"{host.name}-sink", host.wake.set)
         self._tenure: _Tenure | None = None
 
     def write(self, lane: Lane, store: Callable[[], Any]) -> Callable[[], None]:

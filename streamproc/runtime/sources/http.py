@@ -16,11 +16,11 @@ from streamproc.connectors.http_port import claim_port
 from streamproc.connectors.http_server import HttpServer, Refused, TooLarge
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import Outcome, Row
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.host import Host
 from streamproc.runtime.items import FILTERED, Flow, Result
 from streamproc.runtime.provision import HEADER_ROOM
 from streamproc.runtime.seams import Operator, Participant
-from streamproc.runtime.side_thread import SideThread
 from streamproc.runtime.sources.ingress import Ingress, Problems
 
 
@@ -33,7 +33,7 @@ class HttpIntake(Participant):
         outlets = [outlet for outlets in host.outputs.ports.values() for outlet in outlets]
         own_limit = host.shared.record_limits[self._topic] - HEADER_ROOM
         self._limit = min([own_limit, *(outlet.limit for outlet in outlets)])
-        self._thread = SideThread(f"{host.name}-requests", host.wake)
+        self._thread = SideThread(f"{host.name}-requests", host.wake.set)
         self._waiting: SimpleQueue[tuple[Row, Future[None]]] = SimpleQueue()
         self._producer: Producer | None = None
         self._listening = ExitStack()

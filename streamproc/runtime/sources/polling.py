@@ -9,13 +9,13 @@ from streamproc.broker.interface import BrokerUnavailable
 from streamproc.connectors.protocols import Source
 from streamproc.model.errors import CodecUnavailable, describe
 from streamproc.model.records import Outcome
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.completion import PROGRESS
 from streamproc.runtime.dead_letters import clip
 from streamproc.runtime.decisions import delay_of_next_setup
 from streamproc.runtime.host import Host
 from streamproc.runtime.lane import Lane
 from streamproc.runtime.seams import CODEC_WAIT, Participant
-from streamproc.runtime.side_thread import SideThread
 from streamproc.runtime.sources.ingress import Ingress, Problems
 from streamproc.runtime.sources.position import StoredPosition
 from streamproc.runtime.sources.reading import Reading, SourceRaised, Taken
@@ -42,7 +42,7 @@ class SourcePoller(Participant):
         self._host = host
         self._source = source
         self._ingress = ingress
-        self._thread = SideThread(f"{host.name}-source", host.wake)
+        self._thread = SideThread(f"{host.name}-source", host.wake.set)
         self._tenure: _Tenure | None = None
         self._last_asked: Future[Taken | None] | None = None
         self._held = True
