@@ -1,6 +1,8 @@
 """What the engine needs from a log. Kafka and SQLite both provide it, and pass one contract suite.
 
-A `Broker` may be used from any thread. A consumer, reader or producer belongs to one thread.
+A `Broker` may be used from any thread. A consumer, reader or producer belongs to one thread at a time:
+in a worker, that of the task or the chore that made it. Any call that waits for the log may raise a plain
+`BrokerError`, beside what its own text names. Whoever makes a client closes it, and then uses it no more.
 Everything is read committed: records of open or aborted transactions are never seen.
 """
 
@@ -59,13 +61,17 @@ class TopicSpec:
 
 
 class Listener(Protocol):
-    """Hears of rebalances, from inside `poll` and `close`. What it raises comes out of that call.
+    """Hears of rebalances. A task's group member is one.
 
-    Inside `close` it may still commit, but can no longer ask what is committed.
+    It is called on the consumer's thread, from inside `poll` and `close`, and what it raises comes out of
+    that call. It may block, but the whole group waits meanwhile. Inside `close` it may still commit.
     """
 
     def assigned(self, partitions: Sequence[Partition]) -> Mapping[Partition, int]:
-        """These are ours now, beside those we had, and not paused. Returns where to read each from."""
+        """These are ours now, beside those we had, and not paused. Returns where to read each from.
+
+        If it raises, they stay unread, and a later `poll` asks again.
+        """
 
     def revoked(self, partitions: Sequence[Partition]) -> None:
         """These are about to go, and a commit still counts. No later record of theirs is returned."""
@@ -75,26 +81,43 @@ class Listener(Protocol):
 
 
 class Reader(Protocol):
-    def poll(self, limit: int, timeout: float) -> list[Fetched]:
-        """Up to `limit` records. Waits only while there are none. An outage is an empty result."""
+    """Reads given partitions: for a restore, a table, the control topic or an operator's command."""
 
-    def seek(self, partition: Partition, offset: int) -> None: ...
-    def close(self) -> None: ...
+    def poll(self, limit: int, timeout: float) -> list[Fetched]:
+        """Up to `limit` records. Waits only while there are none. An outage is an empty result.
+
+        Raises `OffsetOutOfRange`, and can then be called again.
+        """
+
+    def seek(self, partition: Partition, offset: int) -> None:
+        """Takes effect with the next `poll`. Never blocks or raises."""
+
+    def close(self) -> None:
+        """Blocks for some seconds at most, even if the log is silent. Raises only what a listener does."""
 
 
 class Consumer(Reader, Protocol):
-    """A member of a consumer group."""
+    """A member of a consumer group, which a task's loop polls. The listener's time adds to a call's."""
 
     def committed(self, partitions: Collection[Partition]) -> dict[Partition, Commit]:
-        """The group's commits, after waiting out transactions that are about to change them."""
+        """The group's commits, after waiting out transactions that are about to change them.
 
-    def pause(self, partitions: Collection[Partition]) -> None: ...
+        A task asks on assignment and after a roll-back. Raises `BrokerUnavailable` after 15 s.
+        """
+
+    def pause(self, partitions: Collection[Partition]) -> None:
+        """`poll` returns no more of their records. Never blocks or raises."""
 
     def resume(self, partitions: Collection[Partition]) -> None:
-        """Go on right after the last record that `poll` returned."""
+        """Go on right after the last record that `poll` returned. Never blocks or raises."""
 
 
 class Producer(Protocol):
+    """Writes for a task's loop, an HTTP source, the worker's reports or an operator's command.
+
+    On Kafka, each wait of `write` and `commit` ends a few seconds after `transaction.timeout.ms`.
+    """
+
     def write(self, topic: str, rows: Sequence[Row], partition: int | None = None) -> None:
         """Queue rows, placed by key as Java's producer would. Blocks while the queue is full.
 
@@ -105,45 +128,55 @@ class Producer(Protocol):
     def commit(self, consumer: Consumer | None = None, offsets: Mapping[Partition, Commit] = {}) -> None:
         """Make the writes durable and commit the offsets: at once if transactional, else in that order.
 
-        Raises `WriteFailed`, also when the consumer has lost its place in the group.
+        Called on the consumer's thread, and blocks until the log answers. Raises `WriteFailed`, also when
+        the consumer has lost its place in the group.
         """
 
     def reset(self) -> None:
         """Abort what is uncommitted and be ready to write again, with a new client if need be.
 
-        On return, a commit whose outcome was unknown has either happened or never will. Raises
-        `BrokerUnavailable`, and can then be called again.
+        On return, a commit whose outcome was unknown has either happened or never will. In an outage it
+        blocks for some 20 s and raises `BrokerUnavailable`, and can then be called again.
         """
 
     def close(self) -> None:
-        """Abort what is uncommitted."""
+        """Abort what is uncommitted. Blocks for 10 s at most, even if the log is silent, and never raises."""
 
 
 class Broker(Protocol):
-    """Calls wait some seconds at most, and then raise `BrokerUnavailable`."""
+    """One for each worker or command, shared by its threads.
+
+    Unless its text says otherwise, a call blocks until the log answers, and raises `BrokerUnavailable` after
+    30 s without an answer, or 5 s if there has never been one. So none belongs inside a transaction.
+    """
 
     @property
     def location(self) -> str:
-        """For messages: the bootstrap servers, or the embedded log's file."""
+        """For messages: the bootstrap servers, or the embedded log's file. Never blocks."""
 
     def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
         """Topics that do not exist are left out, and not created."""
 
     def create_topics(self, specs: Collection[TopicSpec]) -> None:
-        """Create those that are missing, and return once they can be used."""
+        """Create those that are missing, and return once they can be used. Called as a worker starts."""
 
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         """The largest `record_size` that each topic and our producer are sure to take."""
 
-    def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]: ...
+    def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
+        """Where each partition begins or ends: for first positions, restores and lag."""
 
     def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Commit]:
-        """The group's commits as they stand. Partitions without one are left out."""
+        """The group's commits as they stand, for those outside it. Partitions without one are left out."""
 
-    def purge(self, before: Mapping[Partition, int]) -> None: ...
+    def purge(self, before: Mapping[Partition, int]) -> None:
+        """Delete the records before these offsets. A worker does so in its own topics, behind a commit."""
 
     def delete(self, group: str, topics: Collection[str]) -> None:
-        """Delete a group's commits, then the topics, if they exist. Refused while the group has members."""
+        """Delete a group's commits, then the topics, if they exist. Called by `node drop`.
+
+        Raises `BrokerError` while the group has members.
+        """
 
     def consumer(
         self,
@@ -155,15 +188,22 @@ class Broker(Protocol):
         instance_id: str | None = None,
         together: bool = False,
     ) -> Consumer:
-        """Join a group. With `together`, partitions of the same number go to the same member."""
+        """Join a group. With `together`, partitions of the same number go to the same member.
+
+        Called as a task starts. It does not wait for partitions, which come with a `poll`.
+        """
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:
-        """Read outside any group. Each partition reports `caught_up`, even an empty one."""
+        """Read outside any group. Each partition reports `caught_up`, even an empty one. Does not wait."""
 
     def producer(self, transactional_id: str | None) -> Producer:
-        """With an id, this fences every earlier producer of that id and aborts its transaction."""
+        """With an id, this fences every earlier producer of that id and aborts its transaction.
 
-    def close(self) -> None: ...
+        That blocks and raises as `Producer.reset` does.
+        """
+
+    def close(self) -> None:
+        """Called last, by whoever opened it. Blocks for 5 s at most on a silent Kafka, and never raises."""
 
 
 # More than the length fields that Kafka's record format puts around a header.

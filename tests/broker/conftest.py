@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from localservices import KafkaCluster
 from streamproc.broker.kafka import KafkaBroker
 from streamproc.broker.sqlite import SqliteBroker
 from tests.broker.bench import Bench
@@ -39,3 +40,10 @@ def kafka(request: pytest.FixtureRequest) -> Iterator[Bench]:
 @pytest.fixture
 def embedded(request: pytest.FixtureRequest) -> Iterator[Bench]:
     yield from _bench("file", request)
+
+
+@pytest.fixture(scope="package")
+def strict_kafka(tmp_path_factory: pytest.TempPathFactory) -> Iterator[KafkaCluster]:
+    """One broker for these tests alone. A test that freezes it has to thaw it."""
+    with KafkaCluster(tmp_path_factory.mktemp("kafka")) as cluster:
+        yield cluster

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -32,6 +33,7 @@ from streamproc.broker.interface import (
     Where,
 )
 from streamproc.broker.kafka import config as settings
+from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.consumer import KafkaConsumer
 from streamproc.broker.kafka.group_offset_reader import GroupOffsetReader
 from streamproc.broker.kafka.producer import KafkaProducer
@@ -51,11 +53,16 @@ _READER_GROUP = "streamproc.reader"
 
 
 class KafkaBroker:
+    """Any thread may use it, with no lock.
+
+    The admin client is thread-safe. Each field here changes by one assignment or one call of a built-in,
+    which is atomic, and is only a hint: a lost update costs a retry or a shorter wait.
+    """
+
     def __init__(self, brokers: str, config: Mapping[str, Any]) -> None:
         self._brokers = brokers
         self._config = settings.checked(config)
         self._watch = Watch(settings.admin_settings(brokers, self._config))
-        self._admin = self._watch.open(AdminClient)
         self._group_offsets = GroupOffsetReader(brokers, self._config)
         self._patience = _FIRST_CONTACT_SECONDS
         self._topic_limits: dict[str, int] = {}
@@ -66,6 +73,7 @@ class KafkaBroker:
             settings.number(writing, "message.max.bytes"),
             settings.number(writing, "queue.buffering.max.kbytes") * 1024,
         )
+        self._admin = self._watch.open(AdminClient)  # Last, so that no failure leaves it open.
 
     @property
     def location(self) -> str:
@@ -176,8 +184,8 @@ class KafkaBroker:
         return KafkaProducer(chosen, self._batch_limit)
 
     def close(self) -> None:
-        self._group_offsets.close()
-        self.__dict__.pop("_admin", None)  # It has no other way to end.
+        # Leaving its context is the one way to end an admin client while something still refers to it.
+        close_clients(partial(self._admin.__exit__, None, None, None), *self._group_offsets.retire())
 
     def _batch_limit(self, doubted: Collection[str]) -> int:
         self.max_record_bytes(doubted)

@@ -8,6 +8,7 @@ import confluent_kafka
 from confluent_kafka import OFFSET_END, KafkaError, KafkaException, TopicPartition
 
 from streamproc.broker.interface import BrokerError, Commit, Fetched, Listener, WriteFailed
+from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.config import Settings
 from streamproc.broker.kafka.instance import Claim, refuses_the_id
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
@@ -49,19 +50,24 @@ class KafkaConsumer(KafkaReader):
         self._topics = list(topics)
         self._claim = Claim(self.group)
         self._rejoin_at: float | None = None  # Set while the client is dead, and has to be replaced.
-        self._subscribe()
+        try:
+            self._subscribe()
+        except BaseException:
+            super().close()
+            raise
 
     def poll(self, limit: int, timeout: float) -> list[Fetched]:
         if self._rejoin_at is not None and time.monotonic() > self._rejoin_at:
-            self._client.close()
+            dead = self._client
             self._client, self._rejoin_at = self._watch.open(confluent_kafka.Consumer), None
+            close_clients(dead.close)
             self._subscribe()
         if self._unplaced and not self._failure:
             self._place(sorted(self._unplaced))
         fetched = super().poll(limit, timeout)
         if self._rejoin_at is None:
             return fetched
-        self._on_removal(self._listener.lost, None, named([*self._positions, *self._unplaced]))
+        self._give_up_all(self._listener.lost)
         return []
 
     def committed(self, partitions: Collection[Partition]) -> dict[Partition, Commit]:
@@ -84,7 +90,12 @@ class KafkaConsumer(KafkaReader):
         self._paused.difference_update(partitions)
 
     def close(self) -> None:
-        self._failure, self._closing = None, True
+        self._failure = None
+        self._halted.clear()  # Nothing needs resuming.
+        # The listener hears of it here, as the client closes on another thread.
+        in_group = self._positions and self._client.memberid() == self._member_id
+        self._give_up_all(self._listener.revoked if in_group else self._listener.lost)
+        self._closing = True
         super().close()
         if self._failure:
             raise self._failure
@@ -128,8 +139,18 @@ class KafkaConsumer(KafkaReader):
             except BrokerError as failure:
                 self._failure = failure
 
-    def _on_assign(self, _: object, places: list[TopicPartition]) -> None:
-        if self._closing:  # It was already on its way, and a closing client answers no more questions.
+    def _is_retired(self, client: object) -> bool:
+        """Whether a callback comes from a client that is closing, and so on the thread that closes it.
+
+        Both fields are set before that thread starts, and never go back, so reading them needs no lock.
+        """
+        return self._closing or client is not self._client
+
+    def _give_up_all(self, tell: Callable[[Sequence[Partition]], None]) -> None:
+        self._on_removal(tell, self._client, named([*self._positions, *self._unplaced]))
+
+    def _on_assign(self, client: object, places: list[TopicPartition]) -> None:
+        if self._is_retired(client):
             return
         partitions = sorted(map(partition_of, places))
         self._member_id = self._client.memberid()
@@ -152,8 +173,10 @@ class KafkaConsumer(KafkaReader):
         self._unplaced.difference_update(partitions)
 
     def _on_removal(
-        self, tell: Callable[[Sequence[Partition]], None], _: object, places: list[TopicPartition]
+        self, tell: Callable[[Sequence[Partition]], None], client: object, places: list[TopicPartition]
     ) -> None:
+        if self._is_retired(client):
+            return
         going = set(map(partition_of, places))
         try:
             if told := sorted(going & self._positions.keys()):

@@ -3,16 +3,14 @@
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException
 
 from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, WriteFailed
-from streamproc.broker.kafka.bounded import BoundedCalls
 from streamproc.broker.kafka.config import Settings, number
 from streamproc.broker.kafka.consumer import MID_REBALANCE, KafkaConsumer, to_commit
+from streamproc.broker.kafka.producer_client import ProducerClient
 from streamproc.broker.kafka.transaction_buffer import TransactionBuffer
 from streamproc.broker.kafka.watch import Watch, error_of, right_on_topics
 from streamproc.model.records import Partition, Row
@@ -21,7 +19,6 @@ _ANY_PARTITION = -1
 _ABORT_SECONDS = 3
 _START_SECONDS = 15
 _SLICE_SECONDS = 0.5
-_OVERTIME_SECONDS = 2
 _TRIES_IN_A_REBALANCE = 4
 _HINTS = {
     KafkaError.INVALID_RECORD: "; a compacted topic takes only records with a key",
@@ -35,7 +32,7 @@ class KafkaProducer:
     librdkafka has one batch size for all topics, and does not split a batch that one of them refuses.
     """
 
-    _client: confluent_kafka.Producer
+    _client: ProducerClient  # Open exactly while `_usable`.
 
     def __init__(self, settings: Settings, batch_limit: Callable[[Collection[str]], int]) -> None:
         self._settings = settings
@@ -46,7 +43,6 @@ class KafkaProducer:
         self._written: set[str] = set()  # The topics written since the last commit.
         self._buffer = TransactionBuffer()
         self._usable = self._in_transaction = self._refused_batch = False
-        self._calls: BoundedCalls | None = None
         self._open()
 
     def write(self, topic: str, rows: Sequence[Row], partition: int | None = None) -> None:
@@ -54,11 +50,11 @@ class KafkaProducer:
             return
         place = _ANY_PARTITION if partition is None else partition
         try:
-            if topic not in self._written:
+            if topic not in self._written or not self._usable:
                 self._begin()
                 self._written.add(topic)
-                self._look_up(topic)
-            self._produce(topic, rows, place)
+                self._client.look_up(topic)
+            self._client.produce(topic, rows, place)
         except KafkaException as error:
             self._fail(self._cause_of(error_of(error)))
         if self._in_transaction:
@@ -69,14 +65,15 @@ class KafkaProducer:
         assert member is None or isinstance(member, KafkaConsumer)
         try:
             if self._id is None:
-                self._flush()
+                self._begin()
+                self._client.flush()
                 if member:
                     member.commit(offsets)
             elif member or self._in_transaction:
                 self._begin()
                 if member:
                     self._send_offsets(member, offsets)
-                self._bounded(self._client.commit_transaction, self._patience)
+                self._client.call("commit_transaction", seconds=self._patience)
                 self._in_transaction = False
         except KafkaException as error:
             self._fail(error_of(error), member.group if member else None, {p.topic for p in offsets})
@@ -85,26 +82,14 @@ class KafkaProducer:
 
     def reset(self) -> None:
         if not self._abort() or self._refused_batch:
-            self._usable = False
+            self._discard()
             self._open()
         self._written.clear()
         self._buffer = TransactionBuffer()
 
     def close(self) -> None:
         self._abort()
-        self._usable = False
-        self._end_calls()
-        # Dropping the client ends it at once. Its close() would wait for a silent broker for ever.
-        self.__dict__.pop("_client", None)
-
-    def _produce(self, topic: str, rows: Sequence[Row], place: int) -> None:
-        produce: Callable[..., None] = self._client.produce
-        for value, key, timestamp, headers in rows:
-            try:
-                # Keywords would make this call half as slow again.
-                produce(topic, value, key, place, None, None, timestamp, headers)
-            except BufferError:
-                self._produce_when_there_is_room(topic, value, key, place, None, None, timestamp, headers)
+        self._discard()
 
     def _send_offsets(self, member: KafkaConsumer, offsets: Mapping[Partition, Commit]) -> None:
         """A rebalance can outdate the proof on its way, which dooms the transaction though we keep our place.
@@ -114,97 +99,63 @@ class KafkaProducer:
         for tries_left in reversed(range(_TRIES_IN_A_REBALANCE)):
             proof = member.proof_of_membership(offsets)
             try:
-                send = partial(self._client.send_offsets_to_transaction, to_commit(offsets), proof)
-                return self._bounded(send, self._patience)
+                return self._client.call(
+                    "send_offsets_to_transaction", to_commit(offsets), proof, seconds=self._patience
+                )
             except KafkaException as error:
                 if error_of(error).code() not in MID_REBALANCE or not tries_left or self._buffer.overflowed:
                     raise
-            self._bounded(self._client.abort_transaction, self._patience)
-            self._client.begin_transaction()
+            self._client.call("abort_transaction", seconds=self._patience)
+            self._client.raw.begin_transaction()
             for write in self._buffer.writes:
-                self._produce(*write)
-
-    def _bounded(self, call: Callable[[float], object], seconds: float) -> None:
-        """A client that gives no answer is left behind. The next one fences it as it takes the id."""
-        self._calls = self._calls or BoundedCalls()
-        try:
-            self._calls.call(seconds + _OVERTIME_SECONDS, call, seconds)
-        finally:
-            if self._calls.stuck:
-                self._usable = False
-                self._end_calls()
-
-    def _end_calls(self) -> None:
-        if self._calls:
-            self._calls.close()
-        self._calls = None
+                self._client.produce(*write)
 
     def _open(self) -> None:
         limit = self._batch_limit(self._written if self._refused_batch else ())
-        extra: Settings = {"batch.size": min(limit, number(self._settings, "batch.size"))}
-        self._undelivered: list[KafkaError] = []
-        if self._id is None:
-            undelivered = self._undelivered
-            extra["on_delivery"] = lambda error, _: undelivered.append(error)
-            extra["delivery.report.only.error"] = True
-        self._client = self._watch.open(confluent_kafka.Producer, extra)
-        self._looked_up: set[str] = set()
-        self._in_transaction = self._refused_batch = False
-        if self._id is not None:
-            self._take_id()
-        self._usable = True
+        extra = {"batch.size": min(limit, number(self._settings, "batch.size"))}
+        self._client = ProducerClient(self._watch, extra, self._patience, transactional=self._id is not None)
+        self._usable, self._in_transaction, self._refused_batch = True, False, False
+        try:
+            if self._id is not None:
+                self._take_id()
+        except BaseException:
+            self._discard()
+            raise
+
+    def _discard(self) -> None:
+        if self._usable:
+            self._usable = self._in_transaction = False
+            self._client.close()
 
     def _take_id(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         with suppress(KafkaException):
             # This waits for a connection. Without one, librdkafka would sleep half a second before it asks.
-            self._client.cluster_id(_SLICE_SECONDS)
+            self._client.raw.cluster_id(_SLICE_SECONDS)
         while True:
             try:
-                self._client.init_transactions(_SLICE_SECONDS)
+                self._client.raw.init_transactions(_SLICE_SECONDS)
                 return
             except KafkaException as exception:
                 with suppress(KafkaException):
-                    self._client.poll(0)
+                    self._client.raw.poll(0)
                 self._watch.check()
                 error = self._watch.explain(error_of(exception), "begin transactions", **self._rights())
                 if not isinstance(error, BrokerUnavailable) or time.monotonic() > deadline:
                     raise error from None
 
     def _begin(self) -> None:
-        if not self._usable:
+        if not self._usable or self._client.stuck:
             raise WriteFailed("the producer has not been reset since it failed")
         if self._id is not None and not self._in_transaction:
-            self._client.begin_transaction()
+            self._client.raw.begin_transaction()
             self._in_transaction = True
-
-    def _look_up(self, topic: str) -> None:
-        """Left to itself, librdkafka asks about a new topic only on a timer that runs once a second."""
-        if topic not in self._looked_up:
-            if error := self._client.list_topics(topic, timeout=self._patience).topics[topic].error:
-                raise KafkaException(error)
-            self._looked_up.add(topic)
-
-    def _produce_when_there_is_room(self, *arguments: Any) -> None:
-        deadline = time.monotonic() + self._patience
-        while time.monotonic() < deadline and not self._undelivered:
-            self._client.poll(0.01)
-            with suppress(BufferError):
-                return self._client.produce(*arguments)
-        raise KafkaException(self._first_undelivered())
-
-    def _flush(self) -> None:
-        if self._client.flush(self._patience) or self._undelivered:
-            raise KafkaException(self._first_undelivered())
-
-    def _first_undelivered(self) -> KafkaError:
-        return self._undelivered[0] if self._undelivered else KafkaError(KafkaError._MSG_TIMED_OUT)
 
     def _cause_of(self, error: KafkaError) -> KafkaError:
         """After a failure `produce` says only that the state is wrong. Transactional calls say why."""
         if self._in_transaction and error.code() in (KafkaError._STATE, KafkaError._FATAL):
             try:
-                self._client.begin_transaction()
+                self._client.raw.begin_transaction()
             except KafkaException as cause:
                 return error_of(cause)
         return error
@@ -228,12 +179,12 @@ class KafkaProducer:
 
     def _abort(self) -> bool:
         """Whether the client can go on. If not, a new one settles the transaction as it takes the id."""
-        if not self._usable or self._id is None:
+        if not self._usable or self._client.stuck or self._id is None:
             return False
         try:
             # With none open, an empty transaction shows whether the client is still sound.
             self._begin()
-            self._bounded(self._client.abort_transaction, _ABORT_SECONDS)
+            self._client.call("abort_transaction", seconds=_ABORT_SECONDS)
         except KafkaException:
             return False
         self._in_transaction = False

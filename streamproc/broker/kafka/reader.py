@@ -14,6 +14,7 @@ import confluent_kafka
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from streamproc.broker.interface import BrokerError, Fetched, OffsetOutOfRange
+from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.config import Settings
 from streamproc.broker.kafka.headers import make_headers_safe
 from streamproc.broker.kafka.watch import Watch, error_of, logger, right_on_topics
@@ -84,7 +85,7 @@ class KafkaReader:
             self._unreported.remove(partition)
 
     def close(self) -> None:
-        self._client.close()
+        close_clients(self._client.close)
 
     def _raise_pending(self) -> None:
         if self._failure:

@@ -59,7 +59,11 @@ def error_of(exception: KafkaException) -> KafkaError:
 
 
 class Watch:
-    """Listens to one client. librdkafka retries a failed login for ever, and tells of it only here."""
+    """Listens to one client. librdkafka retries a failed login for ever, and tells of it only here.
+
+    Its callbacks run on whichever thread polls or closes the client. Each field is one reference that is
+    replaced whole, so it needs no lock; a refusal that a race drops comes again with the next login.
+    """
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._settings = settings

@@ -93,7 +93,7 @@ class Database:
     def version(self) -> tuple[int, int]:
         """Differs after a write by any process."""
         if self.path is None:
-            return self._writes, 0
+            return self._writes, 0  # No lock: reading an int is atomic, and `wait` checks it again.
         with self._turn, self.explaining_errors():
             return self._writes, self._sql.execute("PRAGMA data_version").fetchone()[0]
 
