@@ -6,6 +6,7 @@ from streamproc.connectors.files import Files
 from streamproc.connectors.http import Http
 from streamproc.connectors.protocols import Chunk, Sink, Source, SourceContext
 from streamproc.connectors.registry import SchemaRegistry
+from streamproc.metadata.dead_letters import DeadLetter
 from streamproc.model.clock import Clock
 from streamproc.model.context import Context, Resource, RunContext
 from streamproc.model.errors import (
@@ -23,7 +24,6 @@ from streamproc.model.records import Record
 from streamproc.resilience.backoff import Backoff
 from streamproc.resilience.options import Breaker, ErrorLimits, ItemRetry, NodeRestart, NodeRetry, RateLimit
 from streamproc.resilience.policy import Failure, Policy
-from streamproc.runtime.dead_letters import DeadLetter
 from streamproc.telemetry.lineage import Lineage, LineageMismatch, LineageRecord
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Fallback, batch, step, whole_stream

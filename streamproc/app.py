@@ -40,8 +40,8 @@ class Topology(Builder):
         Raises `NodeFailed`. With `until_done`, raises `Incomplete` at a halt or if input was left unread.
         """
         from streamproc.broker.settings import Connection
-        from streamproc.runtime.settings import RunSettings
-        from streamproc.runtime.worker import run_worker
+        from streamproc.runtime.core.settings import RunSettings
+        from streamproc.runtime.worker.worker import run_worker
 
         ending = run_worker(
             make_plan(self._graph, context or RunContext()),

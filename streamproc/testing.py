@@ -11,17 +11,17 @@ from streamproc.broker.interface import TopicSpec
 from streamproc.broker.sqlite import SqliteBroker
 from streamproc.connectors.codecs import JSON, Codec, TextCodec
 from streamproc.fleet import open_fleet
+from streamproc.metadata import control
+from streamproc.metadata.dead_letters import DeadLetter
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.clock import Duration, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
-from streamproc.runtime import control
-from streamproc.runtime.dead_letters import DeadLetter
-from streamproc.runtime.node_loop import NodeLoop
-from streamproc.runtime.outputs import encode_headers, encode_timestamp
-from streamproc.runtime.provision import partitions_of, read_checkpoints
-from streamproc.runtime.settings import RunSettings
-from streamproc.runtime.startup import chosen_nodes, prepare
+from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
+from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.plan import Plan, make_plan
 
 __all__ = ["Driver", "FakeClock"]

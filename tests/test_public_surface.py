@@ -18,7 +18,7 @@ import streamproc
 from streamproc import testing
 from streamproc.cli import main
 from streamproc.console import server
-from streamproc.runtime.observe.monitor import Monitor
+from streamproc.runtime.worker.monitor import Monitor
 from streamproc.telemetry.metrics import Sample, prometheus_page
 from streamproc.topology.options import DEFAULTS, NodeKeywords
 

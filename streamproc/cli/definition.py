@@ -13,11 +13,11 @@ from streamproc.cli.common import (
     with_settings,
 )
 from streamproc.cli.output import print_json, print_table, say
+from streamproc.metadata.provision import needed_topics
 from streamproc.ops import diagram
 from streamproc.ops.acls import Acl, needed_acls
 from streamproc.ops.target import Target
 from streamproc.ops.text import plural
-from streamproc.runtime.provision import needed_topics
 
 
 @click.command()

@@ -6,9 +6,9 @@ from typing import IO, Any, Final
 
 import click
 
+from streamproc.metadata.dead_letters import PACKAGE
 from streamproc.model.errors import DefinitionError, NodeFailed, StreamprocError, without_secrets
 from streamproc.ops.text import inert
-from streamproc.runtime.dead_letters import PACKAGE
 
 _NOT_THE_USERS: Final = (PACKAGE, "<frozen ", str(Path(traceback.__file__).with_name("importlib")))
 

@@ -14,7 +14,7 @@ from streamproc.cli.failures import failure_of
 from streamproc.cli.signals import on_signals
 from streamproc.cli.worker import Result, leave, work
 from streamproc.model.errors import StreamprocError
-from streamproc.runtime.settings import RunSettings
+from streamproc.runtime.core.settings import RunSettings
 from streamproc.telemetry.logs import LogSettings
 
 

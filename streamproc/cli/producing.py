@@ -14,12 +14,12 @@ from streamproc.broker.interface import TopicSpec, record_size
 from streamproc.cli.common import require_topic, with_target
 from streamproc.cli.output import say
 from streamproc.connectors.codecs import JSON, Codec
+from streamproc.metadata.provision import DEFAULT_RECORD_BYTES
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.model.records import Row
 from streamproc.ops.target import Target
 from streamproc.ops.text import plural
 from streamproc.ops.topic_codecs import codecs_of
-from streamproc.runtime.provision import DEFAULT_RECORD_BYTES
 
 _READ_BYTES: Final = 4 * 1024 * 1024
 

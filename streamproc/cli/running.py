@@ -15,7 +15,7 @@ from streamproc.cli.output import print_json, print_table, say
 from streamproc.cli.worker import leave, work
 from streamproc.model.records import Outcome
 from streamproc.ops.status import read_counts
-from streamproc.runtime.settings import RunSettings
+from streamproc.runtime.core.settings import RunSettings
 from streamproc.telemetry.logs import LogSettings, writing_logs
 from streamproc.topology.layout import Layout
 

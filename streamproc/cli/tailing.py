@@ -5,13 +5,13 @@ from contextlib import suppress
 import click
 
 from streamproc.cli.common import json_option, require_topic, with_target
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.envelope import unseal
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.reading import follow, read_between
 from streamproc.ops.target import Target
 from streamproc.ops.text import Payload, inert, json_line, record_json
 from streamproc.ops.topic_codecs import codecs_of, readable
-from streamproc.runtime.provision import partitions_of
 
 
 @click.command()

@@ -11,8 +11,8 @@ from streamproc.cli.failures import failure_of
 from streamproc.cli.output import progress_bar
 from streamproc.cli.signals import on_signals
 from streamproc.model.errors import StreamprocError
-from streamproc.runtime.settings import RunSettings
-from streamproc.runtime.worker import run_worker
+from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.worker.worker import run_worker
 from streamproc.telemetry.logs import LogSettings, writing_logs
 from streamproc.topology.plan import Plan
 

@@ -5,15 +5,15 @@ from typing import Final
 
 from aiohttp import web
 
-from streamproc.console.guard import Refused
 from streamproc.console.inputs import Cancel, Input, Listing, Paging, Retry, Steering, Trace, parse
 from streamproc.console.jobs import Job
+from streamproc.console.middleware import Refused
 from streamproc.console.visit import Visit, json_response, on_thread
+from streamproc.metadata import control
 from streamproc.ops.letters import Letter, Selection
 from streamproc.ops.lineage import find_paths
 from streamproc.ops.monitor import action_json
 from streamproc.ops.requests import count_requests
-from streamproc.runtime import control
 
 _JOB_WAIT_SECONDS: Final = 10
 

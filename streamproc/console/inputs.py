@@ -8,9 +8,9 @@ import orjson
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from streamproc.metadata.dead_letters import clip
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.letters import MOST_IDS, WAITING, Selection, parse_time
-from streamproc.runtime.dead_letters import clip
 
 MOST_BODY_BYTES: Final = 4 << 20
 

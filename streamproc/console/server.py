@@ -10,9 +10,9 @@ from aiohttp import web
 
 from streamproc.console import api, forms, pages
 from streamproc.console.access import Access
-from streamproc.console.desk import Desk
-from streamproc.console.guard import add_headers, guard
 from streamproc.console.inputs import MOST_BODY_BYTES
+from streamproc.console.middleware import add_headers, guard
+from streamproc.console.service import Desk
 from streamproc.console.visit import ACCESS, DESK
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.target import Target

@@ -10,9 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from streamproc.console.access import Access
-from streamproc.console.desk import Desk
 from streamproc.console.inputs import fields_of, form_of, json_of
 from streamproc.console.rendering import templates
+from streamproc.console.service import Desk
 from streamproc.ops.actions import local_operator
 from streamproc.ops.text import inert, json_line, shorten
 

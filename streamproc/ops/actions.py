@@ -9,9 +9,9 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Final
 
+from streamproc.metadata import control
 from streamproc.model.records import Row
 from streamproc.ops.target import Target
-from streamproc.runtime import control
 
 ACTION_PREFIX: Final = "action/"
 

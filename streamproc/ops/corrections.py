@@ -6,11 +6,11 @@ from typing import Final
 import orjson
 
 from streamproc.connectors.codecs import BytesCodec, Codec, JsonCodec, TextCodec
+from streamproc.metadata.dead_letters import DeadLetter
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.ops.target import Target
 from streamproc.ops.text import Payload
 from streamproc.ops.topic_codecs import codecs_of, readable
-from streamproc.runtime.dead_letters import DeadLetter
 
 # JSON is put on one line without being written afresh, so that long numbers keep their digits.
 _STRING_OR_SPACE: Final = re.compile(rb'("[^"\\]*(?:\\.[^"\\]*)*")|\s+')

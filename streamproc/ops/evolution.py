@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from streamproc.broker.interface import Broker
+from streamproc.metadata import control
+from streamproc.metadata.control import control_row
+from streamproc.metadata.deployment import Deployment, dropped_key, fingerprint, present_layouts
+from streamproc.metadata.holdings import in_words, remembers, unread
+from streamproc.metadata.obstacles import Obstacles
+from streamproc.metadata.provision import needed_topics, topic_problems
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.actions import Action, record
 from streamproc.ops.target import Target, control_entries
-from streamproc.runtime import control
-from streamproc.runtime.control import control_row
-from streamproc.runtime.evolution.deployment import Deployment, dropped_key, fingerprint, present_layouts
-from streamproc.runtime.evolution.holdings import in_words, remembers, unread
-from streamproc.runtime.evolution.obstacles import Obstacles
-from streamproc.runtime.provision import needed_topics, topic_problems
 from streamproc.topology.layout import Layout, NodeLayout
 from streamproc.topology.plan import Plan
 

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Final
 
 from streamproc.broker.interface import Fetched
+from streamproc.metadata import control
+from streamproc.metadata.dead_letters import DeadLetter, clip
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Partition
 from streamproc.ops.actions import ACTION_PREFIX
 from streamproc.ops.letter_index import AT_PLACE, LetterIndex
@@ -11,9 +14,6 @@ from streamproc.ops.letters import CANCELLED, FAILED_AGAIN, QUEUED, WAITING, Sum
 from streamproc.ops.reading import read_between
 from streamproc.ops.target import Target
 from streamproc.ops.text import Payload
-from streamproc.runtime import control
-from streamproc.runtime.dead_letters import DeadLetter, clip
-from streamproc.runtime.provision import partitions_of
 
 RESOLVED_PREFIX: Final = "resolved/"
 _SUMMARY_BYTES: Final = 300

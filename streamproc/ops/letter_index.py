@@ -9,9 +9,9 @@ from typing import Any, Final
 
 import orjson
 
+from streamproc.metadata.control import Entry
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.letters import STATUS_FILTERS, Group, Selection, Summary, place_of
-from streamproc.runtime.control import Entry
 
 AT_PLACE: Final = "(node, partition, offset) = (?, ?, ?)"
 _COLUMNS: Final = ", ".join(Summary._fields)

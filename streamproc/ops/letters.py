@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Final, NamedTuple
 
+from streamproc.metadata.dead_letters import DeadLetter, clip
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.text import moment, record_json
-from streamproc.runtime.dead_letters import DeadLetter, clip
 
 WAITING: Final = "waiting"
 QUEUED: Final = "queued"  # Sent again, and not yet settled by its node.

@@ -7,13 +7,13 @@ from typing import Final
 
 import orjson
 
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Message
 from streamproc.ops.lineage_tree import Hop as Hop
 from streamproc.ops.lineage_tree import draw
 from streamproc.ops.reading import read_between
 from streamproc.ops.target import Target
-from streamproc.runtime.provision import partitions_of
 from streamproc.telemetry.lineage import LineageRecord, key_text
 
 NOT_FOUND: Final = (

@@ -6,6 +6,8 @@ from dataclasses import replace
 from itertools import tee
 from typing import Any, NamedTuple
 
+from streamproc.metadata.control import Entry
+from streamproc.metadata.dead_letters import DeadLetter, clip
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Partition
 from streamproc.ops.letter_feed import LetterFeed
@@ -14,8 +16,6 @@ from streamproc.ops.letters import Letter, NoSuchLetter, Selection, Summary
 from streamproc.ops.reading import read_at
 from streamproc.ops.retry_tracker import RetryTracker
 from streamproc.ops.target import Target
-from streamproc.runtime.control import Entry
-from streamproc.runtime.dead_letters import DeadLetter, clip
 
 
 class Episode(NamedTuple):

@@ -16,6 +16,9 @@ from itertools import islice
 from typing import Final, Literal
 
 from streamproc.broker.interface import BrokerError, Producer, WriteFailed, record_size
+from streamproc.metadata import control
+from streamproc.metadata.dead_letters import clip
+from streamproc.metadata.provision import HEADER_ROOM, partitions_of
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Row
 from streamproc.ops.actions import Action
@@ -23,9 +26,6 @@ from streamproc.ops.letter_feed import RESOLVED_PREFIX
 from streamproc.ops.letters import WAITING, Letter, Selection, Summary
 from streamproc.ops.monitor import Monitor
 from streamproc.ops.text import Payload, moment, plural
-from streamproc.runtime import control
-from streamproc.runtime.dead_letters import clip
-from streamproc.runtime.provision import HEADER_ROOM, partitions_of
 
 _BATCH_LETTERS: Final = 1_000
 _BATCH_BYTES: Final = 4 << 20

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import orjson
 
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.envelope import unseal
 from streamproc.model.records import Partition
 from streamproc.ops.letter_index import AT_PLACE, LetterIndex
@@ -11,7 +12,6 @@ from streamproc.ops.letters import FINISHED, QUEUED, Selection, place_of
 from streamproc.ops.reading import read_between
 from streamproc.ops.target import Target
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.runtime.provision import partitions_of, read_checkpoints
 from streamproc.topology.layout import NodeLayout
 
 _QUEUED_IN_NODE = f"status = '{QUEUED}' AND node = ?"

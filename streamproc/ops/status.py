@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 from streamproc.broker.interface import Broker
+from streamproc.metadata import control
+from streamproc.metadata.control import ControlView, Entry
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.target import Target
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.runtime import control
-from streamproc.runtime.control import ControlView, Entry
-from streamproc.runtime.provision import partitions_of, read_checkpoints
 from streamproc.topology.layout import Layout, NodeLayout
 
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.

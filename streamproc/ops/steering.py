@@ -1,11 +1,11 @@
 """Pausing and resuming a topology or one of its nodes. Each function returns what it did, as a sentence."""
 
+from streamproc.metadata import control
+from streamproc.metadata.control import control_row, pause_key
+from streamproc.metadata.provision import needed_topics
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.actions import Action, record
 from streamproc.ops.target import Target, control_entries
-from streamproc.runtime import control
-from streamproc.runtime.control import control_row, pause_key
-from streamproc.runtime.provision import needed_topics
 
 
 def pause(target: Target, node: str | None, by: str) -> str:

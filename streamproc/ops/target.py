@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from streamproc.broker.interface import Broker
 from streamproc.broker.settings import Connection
+from streamproc.metadata import control
+from streamproc.metadata.control import ControlView, Entry
 from streamproc.model.errors import DefinitionError
-from streamproc.runtime import control
-from streamproc.runtime.control import ControlView, Entry
 from streamproc.topology.layout import Layout, NodeLayout, control_topic
 
 if TYPE_CHECKING:

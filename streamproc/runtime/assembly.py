@@ -3,12 +3,12 @@
 Features are imported only where they are used, which keeps a worker's start quick.
 """
 
-from streamproc.runtime.calls import Offload
-from streamproc.runtime.executor import Executor, ThreadExecutor
-from streamproc.runtime.host import Host
-from streamproc.runtime.observe.tally import Tally
-from streamproc.runtime.pipeline import Pipeline
-from streamproc.runtime.seams import Operator
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.executors.executor import Executor, ThreadExecutor
+from streamproc.runtime.observe.counts import Tally
+from streamproc.runtime.operators.calls import Offload
+from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
 from streamproc.topology.state_specs import WINDOWED
 
@@ -33,7 +33,7 @@ def assemble(host: Host) -> tuple[Operator, Executor, Offload]:
     arguments = f"streamproc-{host.name}", operator, host.plan.concurrency, host.clock, host.wake
     if not operator.is_async:
         return operator, ThreadExecutor(*arguments), None
-    from streamproc.runtime.async_executor import AsyncExecutor
+    from streamproc.runtime.executors.async_executor import AsyncExecutor
 
     executor = AsyncExecutor(*arguments)
     if isinstance(inner, Pipeline):
@@ -56,13 +56,13 @@ def _operator(host: Host) -> Operator:
 
         return stateful_operator(host)
     if not steps:
-        from streamproc.runtime.forwarding import Forwarding
+        from streamproc.runtime.operators.forwarding import Forwarding
 
         return Forwarding(host)
     if any(step.kind != "item" for step in steps):
-        from streamproc.runtime.batches import BatchPipeline
+        from streamproc.runtime.operators.batches import BatchPipeline
 
         return BatchPipeline(host)
-    from streamproc.runtime.fast_path import AsyncPipeline, FastPipeline
+    from streamproc.runtime.operators.fast_path import AsyncPipeline, FastPipeline
 
     return AsyncPipeline(host) if any(step.is_async for step in steps) else FastPipeline(host)

@@ -9,15 +9,15 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from streamproc.fleet.error_counts import Count
+from streamproc.metadata import control
 from streamproc.model.records import Outcome
 from streamproc.resilience.limits import broken_limit, good_rows_until_broken, rows_until_judged
 from streamproc.resilience.tally import Tally
-from streamproc.runtime import control
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Item, Result
-from streamproc.runtime.jobs import Run
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.seams import Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Item, Result
+from streamproc.runtime.core.jobs import Run
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Participant
 
 _EXTRA: Final = "errors"
 _ERRORS: Final = frozenset({Outcome.ERROR_ROW, Outcome.SKIPPED, Outcome.DEAD_LETTERED})

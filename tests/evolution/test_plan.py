@@ -11,8 +11,9 @@ from streamproc import DefinitionError, Files, RunContext, Topology
 from streamproc.broker.interface import TopicSpec
 from streamproc.broker.settings import Connection, open_broker
 from streamproc.cli import main
+from streamproc.metadata import deployment
 from streamproc.ops.target import stored_layout
-from streamproc.runtime.evolution import deployment, rollout
+from streamproc.runtime.worker import rollout
 from tests.evolution import shapes
 from tests.support.waiting import wait_until
 

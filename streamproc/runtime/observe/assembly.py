@@ -5,12 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from streamproc.model.errors import ItemError, describe
-from streamproc.runtime.batches import BatchPipeline
-from streamproc.runtime.host import Host
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.observe.observer import Observer
 from streamproc.runtime.observe.operator import ObservedOperator
 from streamproc.runtime.observe.recorder import Recorder
-from streamproc.runtime.seams import Operator
+from streamproc.runtime.operators.batches import BatchPipeline
 from streamproc.telemetry import otlp
 from streamproc.telemetry.lineage import Lineage, LineageMismatch
 from streamproc.topology.steps import Step

@@ -5,11 +5,11 @@ from typing import Final
 from zlib import crc32
 
 from streamproc.model.records import Message
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Item, Write
-from streamproc.runtime.lane import Lane
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Item, Write
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.event_time import routes
 from streamproc.runtime.observe.recorder import Recorder
-from streamproc.runtime.state import routes
 from streamproc.runtime.state.store import Store
 from streamproc.telemetry.lineage import MOST_CONTRIBUTORS, key_text
 from streamproc.topology.state_specs import SIDES

@@ -9,8 +9,8 @@ from typing import Any, Final
 
 from streamproc.model.errors import describe
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.host import Host
-from streamproc.runtime.seams import Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.seams import Participant
 from streamproc.telemetry.lineage import Lineage, LineageRecord, encode_record
 
 MOST_WAITING: Final = 50_000

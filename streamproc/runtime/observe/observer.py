@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Headers, Message, Outcome, Row
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Item, Result, Write
-from streamproc.runtime.jobs import Run
-from streamproc.runtime.lane import Lane
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Item, Result, Write
+from streamproc.runtime.core.jobs import Run
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Participant
 from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
-from streamproc.runtime.seams import Participant
 from streamproc.topology.state_specs import WINDOWED
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Flow, Item
-from streamproc.runtime.jobs import Attempt, Run
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Flow, Item
+from streamproc.runtime.core.jobs import Attempt, Run
+from streamproc.runtime.core.seams import RUN_BYTES, Operator
 from streamproc.runtime.observe.observer import Observer
 from streamproc.runtime.observe.visits import Visit
-from streamproc.runtime.seams import RUN_BYTES, Operator
 
 
 class ObservedOperator(Operator):

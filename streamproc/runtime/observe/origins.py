@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from streamproc.model.records import Partition
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Write
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Write
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.telemetry.sampling import Sampler
 

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Final
 
+from streamproc.metadata.dead_letters import clip
 from streamproc.model.envelope import seal, unseal
 from streamproc.model.errors import NodeFailed, describe
 from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
-from streamproc.runtime.dead_letters import clip
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Item, Write
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Item, Write
 from streamproc.runtime.observe.destination import destination
 from streamproc.runtime.observe.visits import Trail, Visit
 from streamproc.telemetry import lineage

@@ -9,12 +9,12 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from streamproc.broker.interface import record_size
+from streamproc.metadata.dead_letters import clip, error_texts
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.errors import describe
 from streamproc.model.records import Headers, Outcome
-from streamproc.runtime.dead_letters import clip, error_texts
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Item, Write
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Item, Write
 from streamproc.telemetry.tracing import Tracing
 
 _TRACEPARENT: Final = re.compile(rb"(?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-([\da-f]{2})")

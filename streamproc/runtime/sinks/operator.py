@@ -8,12 +8,12 @@ from streamproc.connectors.codecs import JSON, encode_json
 from streamproc.connectors.sinks import FileSink, JsonlSink
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Record
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, PROCESSED, Flow, Item, Result
-from streamproc.runtime.jobs import Run
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.seams import Operator
-from streamproc.runtime.sinks.keeper import SinkKeeper
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, PROCESSED, Flow, Item, Result
+from streamproc.runtime.core.jobs import Run
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.sinks.manager import SinkKeeper
 from streamproc.runtime.sinks.writing import BadValue
 
 

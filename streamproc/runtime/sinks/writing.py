@@ -9,7 +9,7 @@ from streamproc.connectors.protocols import Sink
 from streamproc.connectors.sinks import FileSink
 from streamproc.model.errors import CodecUnavailable, NodeFailed, StreamprocError, describe
 from streamproc.resilience.classifier import is_transient
-from streamproc.runtime.host import Host
+from streamproc.runtime.core.context import Host
 
 POSITION_LIMIT: Final = 1000  # Characters of JSON.
 

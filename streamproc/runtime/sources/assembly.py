@@ -1,9 +1,9 @@
 """A source's node. Whoever holds the one partition of its `.in` topic brings its records in."""
 
 from streamproc.connectors.http import Http
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, Flow
-from streamproc.runtime.seams import Operator
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, Flow
+from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.sources.ingress import Ingress
 
 

@@ -14,13 +14,13 @@ from streamproc.broker.interface import BrokerError, Producer, record_size
 from streamproc.connectors.http import Http
 from streamproc.connectors.http_port import claim_port
 from streamproc.connectors.http_server import HttpServer, Refused, TooLarge
+from streamproc.metadata.provision import HEADER_ROOM
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import Outcome, Row
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, Flow, Result
-from streamproc.runtime.provision import HEADER_ROOM
-from streamproc.runtime.seams import Operator, Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, Flow, Result
+from streamproc.runtime.core.seams import Operator, Participant
 from streamproc.runtime.sources.ingress import Ingress, Problems
 
 

@@ -9,12 +9,12 @@ from itertools import chain
 from typing import Final
 
 from streamproc.model.records import Row
-from streamproc.runtime.completion import EXHAUSTED, PROBLEMS, PROGRESS
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Write
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.seams import Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Write
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Participant
 from streamproc.runtime.sources.rows import Batch, RowMaker
+from streamproc.runtime.worker.completion import EXHAUSTED, PROBLEMS, PROGRESS
 
 _BEAT_SECONDS: Final = 1.0
 _PROBLEMS_ROOM: Final = 400  # Characters of the checkpoint.

@@ -7,18 +7,18 @@ from typing import Any, Final
 
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.connectors.protocols import Source
+from streamproc.metadata.dead_letters import clip
 from streamproc.model.errors import CodecUnavailable, describe
 from streamproc.model.records import Outcome
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.completion import PROGRESS
-from streamproc.runtime.dead_letters import clip
-from streamproc.runtime.decisions import delay_of_next_setup
-from streamproc.runtime.host import Host
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.seams import CODEC_WAIT, Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.decisions import delay_of_next_setup
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import CODEC_WAIT, Participant
 from streamproc.runtime.sources.ingress import Ingress, Problems
 from streamproc.runtime.sources.position import StoredPosition
 from streamproc.runtime.sources.reading import Reading, SourceRaised, Taken
+from streamproc.runtime.worker.completion import PROGRESS
 
 _FIRST_INTERVAL: Final = 5.0  # For an endless source that fails before it has named one.
 _NOTE_BYTES: Final = 500

@@ -11,9 +11,9 @@ import orjson
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.model.errors import NewerFormat, NodeFailed, RecordsGone
 from streamproc.model.records import Partition, Row
-from streamproc.runtime.host import Host
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.outputs import check_size
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.outputs import check_size
+from streamproc.runtime.core.partition import Lane
 
 POSITION: Final = "source"  # The key in a checkpoint's `extra`.
 VERSION: Final = 1

@@ -10,7 +10,7 @@ from streamproc.connectors.encoded import EncodedChunk
 from streamproc.connectors.protocols import Chunk, Source, SourceContext
 from streamproc.model.clock import seconds
 from streamproc.model.errors import NodeFailed, describe
-from streamproc.runtime.host import Host
+from streamproc.runtime.core.context import Host
 from streamproc.runtime.sources.ingress import Problems
 from streamproc.runtime.sources.position import StoredPosition, encode_entries
 from streamproc.runtime.sources.rows import Batch, RowMaker

@@ -10,13 +10,13 @@ from streamproc.broker.interface import record_size
 from streamproc.connectors.codecs import JSON, Codec, TextCodec
 from streamproc.connectors.encoded import unreadable_envelope
 from streamproc.connectors.error_rows import problems_by_field
+from streamproc.metadata.dead_letters import clip
 from streamproc.model.envelope import ENVELOPE, Envelope, seal, unseal
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import CARRIED, Headers, Record, Row
-from streamproc.runtime.dead_letters import clip
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Write
-from streamproc.runtime.outputs import (
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Write
+from streamproc.runtime.core.outputs import (
     Carried,
     Outlet,
     Outputs,

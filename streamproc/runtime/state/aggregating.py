@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.model.records import Message
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, PROCESSED, Item, Write
-from streamproc.runtime.outputs import Carried
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Write
+from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN

@@ -1,14 +1,14 @@
 """Gives a node what state and event time call for."""
 
-from streamproc.runtime.host import Host
-from streamproc.runtime.seams import Operator
-from streamproc.runtime.state import routes
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.event_time import routes
+from streamproc.runtime.event_time.source_time import SourceTime
+from streamproc.runtime.event_time.tracker import Timed, Timekeeper
 from streamproc.runtime.state.aggregating import Aggregating
 from streamproc.runtime.state.joining import Joining
 from streamproc.runtime.state.keyed_steps import KeyedPipeline
 from streamproc.runtime.state.lookup import Lookup
-from streamproc.runtime.state.source_time import SourceTime
-from streamproc.runtime.state.timekeeper import Timed, Timekeeper
 from streamproc.topology.state_specs import WINDOWED, AggregateSpec, LookupSpec, StateSpec
 
 

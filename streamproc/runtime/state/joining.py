@@ -6,10 +6,10 @@ from typing import Any
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, PROCESSED, Item, Result, Write
-from streamproc.runtime.outputs import Carried
-from streamproc.runtime.seams import ROW_BYTES, RUN_BYTES
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
+from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.seams import ROW_BYTES, RUN_BYTES
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN

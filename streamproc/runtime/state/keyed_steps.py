@@ -6,13 +6,13 @@ from itertools import islice
 from typing import Any, Final
 
 from streamproc.model.errors import ItemError, NodeFailed
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Flow
-from streamproc.runtime.jobs import Attempt, Run, drive
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.pipeline import Pipeline
-from streamproc.runtime.seams import Participant
-from streamproc.runtime.state.keeper import Keeper
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Flow
+from streamproc.runtime.core.jobs import Attempt, Run, drive
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.operators.pipeline import Pipeline
+from streamproc.runtime.state.manager import Keeper
 from streamproc.runtime.state.store import Store
 from streamproc.topology.state_specs import StateSpec
 from streamproc.topology.steps import Step

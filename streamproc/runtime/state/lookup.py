@@ -6,13 +6,13 @@ from typing import Any, Final
 
 from streamproc.broker.interface import OffsetOutOfRange, Reader
 from streamproc.connectors.codecs import resolve_codec
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import DefinitionError, NodeFailed
 from streamproc.model.records import Outcome, Partition, Record
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import FILTERED, Flow, Result
-from streamproc.runtime.outputs import Carried
-from streamproc.runtime.provision import partitions_of
-from streamproc.runtime.seams import Operator, Participant
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, Flow, Result
+from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.seams import Operator, Participant
 from streamproc.runtime.state.store import empty_store, relieve
 from streamproc.topology.graph import MAIN
 from streamproc.topology.options import DEFAULTS

@@ -8,15 +8,15 @@ from typing import Any, Final
 
 from streamproc.model.errors import CodecUnavailable, NodeFailed, describe
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.host import Host
-from streamproc.runtime.items import Flow, Item, Result, Write
-from streamproc.runtime.jobs import Run
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.outputs import Carried
-from streamproc.runtime.seams import Operator
-from streamproc.runtime.state import routes
-from streamproc.runtime.state.keeper import Keeper
-from streamproc.runtime.state.stamps import Stamper
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import Flow, Item, Result, Write
+from streamproc.runtime.core.jobs import Run
+from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.event_time import routes
+from streamproc.runtime.event_time.stamps import Stamper
+from streamproc.runtime.state.manager import Keeper
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowing import Tide, Windowing
 from streamproc.topology.graph import LATE, MAIN

@@ -6,14 +6,14 @@ from itertools import islice
 from typing import Any, Final
 
 from streamproc.model.errors import CodecUnavailable
-from streamproc.runtime.completion import BUSY, FLUSHED
-from streamproc.runtime.host import Host
-from streamproc.runtime.lane import Lane
-from streamproc.runtime.seams import CODEC_WAIT, RUN_BYTES, Participant
-from streamproc.runtime.state import routes
-from streamproc.runtime.state.keeper import Keeper
-from streamproc.runtime.state.marks import MARKS, TIME, Announcer, marked_readers
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import CODEC_WAIT, RUN_BYTES, Participant
+from streamproc.runtime.event_time import routes
+from streamproc.runtime.event_time.emitter import MARKS, TIME, Announcer, marked_readers
+from streamproc.runtime.state.manager import Keeper
 from streamproc.runtime.state.store import Store
+from streamproc.runtime.worker.completion import BUSY, FLUSHED
 from streamproc.windows.assigners import Session
 from streamproc.windows.layout import ABSENT, WINDOW, WINDOWS_END, time_of, window_prefix
 from streamproc.windows.watermarks import NEVER, Ends, Mark, Origin, Progress, Upstream

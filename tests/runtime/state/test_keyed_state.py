@@ -1,7 +1,7 @@
 import pytest
 
 from streamproc import ItemRetry, Record, State, Transient
-from streamproc.runtime.state.keeper import Keeper
+from streamproc.runtime.state.manager import Keeper
 from streamproc.testing import Driver
 from streamproc.windows.layout import DATA_END, DATA_START
 from tests.support.driving import NO_WAIT, one_node, outcomes, values

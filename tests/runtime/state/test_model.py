@@ -11,7 +11,7 @@ import orjson
 import pytest
 
 from streamproc import Backoff, ItemRetry, Record, Session, Sliding, Topology, Transient, Tumbling
-from streamproc.runtime.seams import Participant
+from streamproc.runtime.core.seams import Participant
 from streamproc.runtime.state import changelog, store, windowing
 from streamproc.testing import Driver
 from tests.runtime.state.support import results, timed

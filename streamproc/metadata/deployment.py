@@ -1,0 +1,71 @@
+"""What the control topic knows of the deployed layout, and of those before it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from typing import Any, Final, Self
+
+import orjson
+
+from streamproc.broker.interface import Broker
+from streamproc.metadata import control
+from streamproc.metadata.control import ControlView, Entry
+from streamproc.topology.layout import Layout, NodeLayout
+
+# A worker that has reported within this time may still be there, or be on its way back.
+PRESENCE_SECONDS: Final = 20.0
+_EARLIER_KEPT: Final = 20
+
+
+def fingerprint(layout: Layout) -> str:
+    return hashlib.sha256(orjson.dumps(layout.to_json(), option=orjson.OPT_SORT_KEYS)).hexdigest()[:16]
+
+
+def dropped_key(stored_name: str) -> str:
+    """{"time", "by"}: an operator has given up the node's data, while workers still ran it."""
+    return f"dropped/{stored_name}"
+
+
+@dataclass(frozen=True)
+class Deployment:
+    layout: Layout
+    id: str
+    earlier: Sequence[str] = ()  # The ids of the layouts that it has replaced.
+    retired: Sequence[NodeLayout] = ()  # Nodes that only those had. They stay until they are dropped.
+
+    @classmethod
+    def of(cls, entries: Mapping[str, Entry]) -> Self | None:
+        if (entry := entries.get(control.LAYOUT)) is None:
+            return None
+        retired = [NodeLayout.from_json(node) for node in entry.get("retired", ())]
+        return cls(Layout.from_json(entry), entry.get("id", ""), entry.get("earlier", ()), retired)
+
+    def to_json(self) -> dict[str, Any]:
+        history = {"id": self.id, "earlier": self.earlier, "retired": [asdict(node) for node in self.retired]}
+        return self.layout.to_json() | history
+
+    @property
+    def known_nodes(self) -> dict[str, NodeLayout]:
+        """All that may have data, by stored name."""
+        return {node.stored_name: node for node in (*self.retired, *self.layout.nodes)}
+
+    def is_rolling_out_over(self, layout_id: str, present: set[str]) -> bool:
+        return layout_id in self.earlier and bool(present & {layout_id, self.id})
+
+    def followed_by(self, layout: Layout) -> "Deployment":
+        new_id, kept = fingerprint(layout), {node.stored_name for node in layout.nodes}
+        earlier = [each for each in (*self.earlier, self.id) if each != new_id][-_EARLIER_KEPT:]
+        retired = [node for name, node in self.known_nodes.items() if name not in kept]
+        return Deployment(layout, new_id, earlier, retired)
+
+
+def present_layouts(reports: Mapping[str, Entry], now: float) -> set[str]:
+    """The ids of the layouts that workers are running."""
+    return {each.get("layout", "") for each in reports.values() if now - each["time"] < PRESENCE_SECONDS}
+
+
+def read_reports(broker: Broker, topology: str) -> dict[str, Entry]:
+    with closing(ControlView(broker, topology, control.WORKERS)) as view:
+        view.catch_up()
+        return view.entries

@@ -1,0 +1,131 @@
+"""An item that has left the fast path, its way through the steps, and how it ends."""
+
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
+
+from streamproc.model.envelope import ENVELOPE, Envelope, unseal
+from streamproc.model.records import Headers, Message, Outcome, Row
+from streamproc.runtime.core.partition import Lane
+from streamproc.topology.steps import Step
+
+if TYPE_CHECKING:
+    from streamproc.resilience.refunds import Account
+
+Write = tuple[str, Row]  # To which topic, and what.
+
+NO_ENVELOPE: Final[Envelope] = {}
+UNDECODED: Final = -1
+
+
+class Result(NamedTuple):
+    """A final outcome. Its writes are known to fit."""
+
+    outcome: Outcome
+    writes: Sequence[Write] = ()
+    apply: Callable[[], None] | None = None  # Changes state. The loop calls it as the item settles.
+
+
+PROCESSED: Final = Result(Outcome.PROCESSED)
+FILTERED: Final = Result(Outcome.FILTERED)
+
+
+class Status(Enum):
+    BEHIND = auto()  # An earlier item of its key comes first.
+    READY = auto()
+    RUNNING = auto()  # Or queued in the executor.
+    WAITING = auto()  # For its next attempt.
+    HELD = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
+    GONE = auto()  # Settled, or given up with its lane.
+
+
+class Item:
+    __slots__ = (
+        "account",
+        "attempts",
+        "envelope",
+        "error",
+        "flow",
+        "headers",
+        "lane",
+        "line",
+        "message",
+        "offset",
+        "refused_at",
+        "since",
+        "status",
+    )
+
+    def __init__(self, lane: Lane, message: Message) -> None:
+        self.lane = lane
+        self.message = message
+        self.offset = message.offset()
+        self.envelope = NO_ENVELOPE
+        self.headers: Headers | None = message.headers()  # The user's own.
+        if self.headers and lane.own and self.headers[0][0] == ENVELOPE:
+            self.envelope, self.headers = unseal(self.headers)
+        self.line: Hashable = None  # What it shares with the items that it must not overtake.
+        self.status = Status.GONE
+        self.since = 0.0  # When it entered the window.
+        self.attempts = 0  # Those that failed.
+        self.error: BaseException | None = None  # The last attempt's.
+        self.flow: Flow | None = None  # Where the next attempt goes on.
+        self.account: Account | None = None
+        self.refused_at: float | None = None  # Since when a breaker has kept it waiting.
+
+    def begin_attempt(self) -> "Flow":
+        self.status, self.refused_at = Status.RUNNING, None
+        if (flow := self.flow) is None:
+            self.flow = flow = Flow(self)
+        else:
+            flow.result = flow.error = flow.excused = flow.replay = None
+            flow.called = False
+        return flow
+
+
+class Flow:
+    """An item's way through the steps. The executor owns it for the length of a job.
+
+    A job leaves it with a `result`, with an `error`, or with neither if an earlier item held it back.
+    """
+
+    __slots__ = (
+        "called",
+        "delivered",
+        "error",
+        "excused",
+        "failed_step",
+        "index",
+        "inputs",
+        "item",
+        "outputs",
+        "replay",
+        "result",
+        "state",
+        "step",
+        "timestamp",
+    )
+
+    def __init__(self, item: Item) -> None:
+        self.item = item
+        self.step = UNDECODED  # The number of the step to go on with.
+        self.inputs: Sequence[Any] = ()  # That step's: plain values, or `Record`s where more was set.
+        self.index = 0  # How many of them it has dealt with...
+        self.outputs: list[Any] = []  # ...and what it made of those.
+        self.timestamp = 0
+        self.called = False  # In this attempt, which otherwise tells a breaker nothing.
+        self.excused: BaseException | None = None  # An error of this attempt that `on_error` went on from.
+        self.delivered = False  # It counts as processed even with no output of its own.
+        self.state: Any = None  # `ctx.state`
+        self.replay: Callable[..., Any] | None = None  # Stands in for a call that the fast path has made.
+        self.result: Result | None = None
+        self.error: BaseException | None = None
+        self.failed_step: Step | str = ""  # A name stands for work of our own, such as "decode".
+
+    def go_to(self, step: int, inputs: Sequence[Any]) -> None:
+        self.step, self.inputs, self.index, self.outputs = step, inputs, 0, []
+
+    def fail(self, error: BaseException, step: Step | str) -> None:
+        self.error, self.failed_step, self.result = error, step, None
+        if self.step == 0:  # The step may have changed its input.
+            self.go_to(UNDECODED, ())

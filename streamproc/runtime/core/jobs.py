@@ -1,0 +1,86 @@
+"""What the loop hands to the executor. Users' code runs nowhere else."""
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from streamproc.model.records import Message, Row
+from streamproc.runtime.core.items import Flow, Item, Result
+from streamproc.runtime.core.partition import Lane
+from streamproc.topology.steps import Step
+
+if TYPE_CHECKING:
+    from streamproc.resilience.circuit import Ticket
+
+T = TypeVar("T")
+
+
+class Job:
+    started: float | None = None  # On the node's clock.
+    ticket: "Ticket | None" = None
+    crash: BaseException | None = None  # Raised outside users' code: the node cannot go on.
+    abandoned = False  # Nobody waits for its outcome any more.
+    # After a failure its slot takes no other job until this is called, so that the loop can stop the rest.
+    release: Callable[[], None] | None = None
+
+    @property
+    def failed(self) -> bool:
+        return False
+
+
+class Run(Job):
+    """Consecutive records of one lane, on the fast path. It may end before its last message."""
+
+    def __init__(self, lane: Lane, messages: list[Message]) -> None:
+        self.lane = lane
+        self.messages = messages
+        # One entry for each message, in order, and the loop takes them while the run goes on.
+        # A bare row is a processed item's only write, to the operator's `topic`.
+        self.results: list[Row | Result] = []
+        self.plain = True  # Cleared before the first `Result` is appended.
+        self.harvested = 0
+        self.failure: Flow | None = None  # Of the message after the last result. See `record_outcome`.
+        self.stopped = False  # The loop wants it to end soon.
+        self.began = 0.0  # `time.monotonic()`, or 0 while it is queued.
+        self.weight = 0  # Bytes of large or many outputs so far.
+
+    @property
+    def failed(self) -> bool:
+        return self.failure is not None
+
+
+class Attempt(Job):
+    """One attempt at one item, or at a batch of them."""
+
+    step: Step | None = None  # The one that is being called.
+    timed_out = False
+    ghosts: "list[Item] | tuple[()]" = ()  # They keep its keys once it is abandoned.
+
+    def __init__(self, flows: list[Flow]) -> None:
+        self.flows = flows
+
+    @property
+    def failed(self) -> bool:
+        for flow in self.flows:  # noqa: SIM110 (a generator costs a microsecond for each item)
+            if flow.error is not None or (flow.excused and self.ticket):
+                return True
+        return False
+
+
+class Task(Job):
+    """Other work for users' code, such as opening resources. The loop calls `then` with its error, if any."""
+
+    def __init__(
+        self, work: Callable[[], Coroutine[Any, Any, object]], then: Callable[[BaseException | None], None]
+    ) -> None:
+        self.work = work
+        self.then = then
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that never waits. It lets plain and async nodes share one careful path."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        value: T = stop.value
+        return value
+    raise RuntimeError("a node without async steps tried to wait")

@@ -1,0 +1,136 @@
+"""From a node's results to rows that are known to fit their topics."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, Final, NamedTuple
+
+from streamproc.broker.interface import record_size
+from streamproc.connectors.codecs import BytesCodec, Codec, TextCodec, encoder
+from streamproc.metadata.provision import HEADER_ROOM
+from streamproc.model.envelope import ENVELOPE, seal
+from streamproc.model.errors import ItemError
+from streamproc.model.records import CARRIED, Headers, Record, Row
+from streamproc.runtime.core.items import Write
+from streamproc.topology.plan import Edge, NodePlan
+from streamproc.windows.event_time import to_milliseconds
+
+# Kafka refuses a timestamp over an hour ahead by default, and the whole transaction with it.
+_MOST_AHEAD_MS: Final = 55 * 60 * 1000
+_LARGEST_TIMESTAMP: Final = 2**63 - 1
+
+
+class Carried(NamedTuple):
+    """What an output takes over from its input, unless a `Record` says otherwise."""
+
+    key: bytes | None = None
+    timestamp: int = 0
+    headers: Headers | None = None
+    key_codec: Codec | None = None
+
+
+class Outlet(NamedTuple):
+    edge: Edge
+    encode: Callable[[Any], bytes]
+    encode_key: Callable[[Any], bytes]
+    limit: int  # For `record_size`.
+
+
+class Outputs:
+    """Safe in any thread. What its methods raise is the item's failure."""
+
+    def __init__(self, plan: NodePlan, limits: Mapping[str, int]) -> None:
+        self.ports = {
+            port: [
+                # In our own topics, room stays for the headers of a dead letter or a manual retry.
+                Outlet(
+                    edge,
+                    encoder(edge.codec),
+                    encoder(edge.key_codec),
+                    limits[edge.topic] - (HEADER_ROOM if edge.reader else 0),
+                )
+                for edge in edges
+            ]
+            for port, edges in plan.edges.items()
+        }
+
+    def emit(
+        self, port: str, output: Any, carried: Carried, encoded: tuple[Codec, bytes] | None = None
+    ) -> list[Write]:
+        """`output` is a value or a `Record`. `encoded` spares edges of that codec a lossy round trip."""
+        key, timestamp, headers, key_codec = carried
+        value, new_key, tombstone = output, CARRIED, False
+        if type(output) is Record:
+            value, new_key, tombstone = output.value, output.key, output.value is None
+            if output.headers is not CARRIED:
+                headers = encode_headers(output.headers)
+            if output.timestamp is not CARRIED:
+                timestamp = encode_timestamp(output.timestamp)
+        writes = []
+        for edge, encode, encode_key, limit in self.ports.get(port, ()):
+            if tombstone:
+                data = None
+            elif encoded and encoded[0] is edge.codec:
+                data = encoded[1]
+            else:
+                data = encode(value)
+            chosen = edge.key(value) if edge.key and not tombstone else new_key
+            if chosen is CARRIED and key is not None and key_codec and changes_keys(key_codec, edge):
+                chosen = key_codec.decode(key)
+            row = (
+                data,
+                key if chosen is CARRIED else None if chosen is None else encode_key(chosen),
+                timestamp if edge.reader or timestamp <= latest_timestamp() else 0,
+                _sealed(edge, headers),
+            )
+            check_size(row, limit, edge.topic)
+            writes.append((edge.topic, row))
+        return writes
+
+
+def changes_keys(read_with: Codec, edge: Edge) -> bool:
+    """Keys go on byte for byte, unless the edge names a structured format that they are not in."""
+    return (
+        edge.key_codec is not read_with
+        and not isinstance(edge.key_codec, TextCodec | BytesCodec)
+        and not isinstance(read_with, BytesCodec)
+    )
+
+
+def latest_timestamp() -> int:
+    """A row for a user's topic with a later one is stamped with the time of writing."""
+    return int(time.time() * 1000) + _MOST_AHEAD_MS
+
+
+def check_size(row: Row, limit: int, topic: str) -> None:
+    if (size := record_size(row)) > limit:
+        raise ItemError(
+            f'an output of {size:,} bytes is over the {limit:,} that topic "{topic}" takes', code="too_large"
+        )
+
+
+def _sealed(edge: Edge, headers: Headers | None) -> Headers | None:
+    if edge.side:
+        return seal({"side": edge.side}, headers)
+    if headers and edge.reader and headers[0][0] == ENVELOPE:  # Or the reader would believe it.
+        return seal({}, headers)
+    return headers
+
+
+def encode_headers(given: Any) -> Headers | None:
+    headers: Headers = []
+    for name, value in given.items() if isinstance(given, Mapping) else given or ():
+        if not isinstance(name, str) or "\0" in name or not isinstance(value, str | bytes | None):
+            raise ItemError(f"header {name!r:.80} needs a text name, and text, bytes or None as its value")
+        name.encode()  # A lone surrogate has to fail here, not in the producer.
+        headers.append((name, value.encode() if isinstance(value, str) else value))
+    return headers or None
+
+
+def encode_timestamp(given: object) -> int:
+    try:
+        timestamp = to_milliseconds(given)
+    except ItemError:
+        timestamp = -1
+    if not 0 <= timestamp <= _LARGEST_TIMESTAMP:
+        raise ItemError(f"a timestamp is a datetime or epoch seconds, from 1970 on, not {given!r:.80}")
+    return max(timestamp, 1)  # To the producer, 0 means now.

@@ -1,0 +1,89 @@
+"""Event time in a source that lies on the way to a window."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from streamproc.connectors.codecs import JSON
+from streamproc.connectors.typed import decoder
+from streamproc.model.envelope import ENVELOPE
+from streamproc.model.records import Row
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.event_time import routes
+from streamproc.runtime.event_time.emitter import TIME, Announcer, marked_readers
+from streamproc.runtime.event_time.stamps import Stamper
+from streamproc.topology.stateful import parameter_type
+from streamproc.windows.event_time import EventTime
+from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress
+
+
+class SourceTime(Participant):
+    """The source calls `stamp` as it reads, and sets `waiting` and calls `enter` on the loop."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._rules = host.plan.node.event_time or EventTime()
+        self._readers = marked_readers(host)
+        self._ends = Ends(routes.windows_from(host.shared.plan, host.plan))
+        annotation = parameter_type(self._rules.extractor)
+        self._stamper = Stamper(self._rules, host.clock, JSON, annotation)
+        self._decode = decoder(JSON, annotation)
+        self._held: tuple[Lane, Origin, Announcer] | None = None
+        self._chunks = 0
+        self.waiting = False  # It has nothing to give for now.
+
+    def stamp(self, value: Any, timestamp: int, encoded: bool) -> int:
+        if encoded and self._rules.extractor:
+            value = self._decode(value)
+        return self._stamper.time_of(value, None, timestamp or int(self._host.clock.now() * 1000)) or 1
+
+    def enter(self, rows: Sequence[Row | None], write: Callable[[slice], None]) -> None:
+        """Have the rows written, each straggler behind the mark that makes it late."""
+        start = 0
+        if self._held and rows:
+            _, origin, announcer = self._held
+            self._chunks += 1
+            highest = NEVER
+            for place, row in enumerate(rows):
+                if row is None or row[0] is None or (row[3] and row[3][0][0] == ENVELOPE):
+                    continue  # It has no event time.
+                if row[2] > highest:
+                    origin.passed(highest := row[2])
+                if row[2] < origin.time and announcer.owes_mark_before(row[2], origin.time):
+                    write(slice(start, place))
+                    announcer.announce(Progress(origin.time))
+                    self._host.outbox.fence()
+                    start = place
+        write(slice(start, None))
+
+    def assigned(self, lane: Lane) -> None:
+        if self._readers:
+            said = Progress(*lane.extra.get(TIME, ()))
+            announcer = Announcer(self._host, self._readers, lane.partition, said)
+            self._held = lane, Origin(self._rules, self._ends, said.time), announcer
+
+    def dropped(self, lane: Lane, *, clean: bool) -> None:
+        self._held = None
+
+    def tick(self, now: float, *, held: bool) -> None:
+        if self._held:
+            origin = self._held[1]
+            before = origin.progress()
+            origin.observe(now, self._chunks, drained=self.waiting and not held)
+            if origin.progress() != before:
+                self.prepare()
+
+    def next_at(self) -> float | None:
+        return self._held[1].next_at if self._held else None
+
+    def prepare(self) -> None:
+        if self._held:
+            lane, origin, announcer = self._held
+            announcer.announce(origin.progress())
+            if (saved := [origin.time, int(origin.progress().idle)]) != lane.extra.get(TIME):
+                lane.extra[TIME], lane.changed = saved, True
+
+    def report(self) -> Mapping[str, Any]:
+        time = self._held[1].progress().time if self._held else NEVER
+        return {"watermark": time / 1000} if time > NEVER else {}

@@ -1,1 +1,0 @@
-"""Changing a deployed topology without leaving items or state behind."""

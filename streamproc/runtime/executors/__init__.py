@@ -1,0 +1,1 @@
+"""Where users' code runs: threads, or an event loop."""

@@ -1,0 +1,124 @@
+"""The executor of a node with an async step: an event loop, and a coroutine for each busy slot."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import uvloop
+
+from streamproc.model.clock import Clock
+from streamproc.runtime.core.jobs import Attempt, Job, Task
+from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.executors.executor import Executor
+
+
+class AsyncExecutor(Executor):
+    def __init__(
+        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
+    ) -> None:
+        super().__init__(name, operator, slots, clock, wake)
+        self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
+        self._pool = ThreadPoolExecutor(slots, thread_name_prefix=name)
+        self._servers: dict[asyncio.Task[None], Job | None] = {}  # With the job that each is in.
+        self._idle: list[asyncio.Future[None]] = []
+        threading.Thread(target=self._run_loop, name=f"{name}-async", daemon=True).start()
+
+    async def offload(self, function: Callable[[], Any]) -> Any:
+        """Run a plain step on a thread. A thread cannot be cancelled, so this waits until it returns."""
+        future = self._loop.run_in_executor(self._pool, contextvars.copy_context().run, _caught, function)
+        while not future.done():
+            try:
+                await asyncio.shield(future)
+            except asyncio.CancelledError:
+                if self._closed:
+                    raise
+        value, error = future.result()
+        if error is not None:
+            raise error
+        return value
+
+    def interrupt(self, job: Job) -> None:
+        self._soon(partial(self._cancel, job))
+
+    def _rouse(self) -> None:
+        self._soon(self._loop.stop if self._closed else self._staff)
+
+    def _soon(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The event loop has closed.
+            self._loop.call_soon_threadsafe(callback)
+
+    def _run_loop(self) -> None:
+        # On its way out the runner cancels what is left, and closes async generators.
+        with asyncio.Runner(loop_factory=lambda: self._loop):
+            while not self._closed:
+                with suppress(SystemExit):  # From a task that a step has started.
+                    self._loop.run_forever()
+        self._pool.shutdown(wait=False)
+
+    def _staff(self) -> None:
+        for _ in range(len(self.queue)):
+            if self._idle:
+                _resolve(self._idle.pop())
+            elif len(self._servers) < self.slots:
+                self._servers[self._loop.create_task(self._serve())] = None
+            else:
+                return
+
+    def _cancel(self, job: Job) -> None:
+        if isinstance(job, Attempt) and not (job.timed_out or job.abandoned):
+            return  # The slow call has returned meanwhile, and its `on_error` has gone on to the next step.
+        for server, current in self._servers.items():
+            if current is job:
+                server.cancel()
+
+    async def _serve(self) -> None:
+        me = asyncio.current_task()
+        assert me
+        while not self._closed:
+            if (job := self._next()) is None:
+                self._idle.append(idle := self._loop.create_future())
+                await _until(idle)
+                continue
+            self._servers[me] = job
+            try:
+                await (self._operator.attempt(job) if isinstance(job, Attempt) else _work(job))
+            except BaseException as error:
+                job.crash = error
+            self._servers[me] = None
+            while me.cancelling():
+                me.uncancel()
+            if not job.failed:
+                self._hand_back(job)
+                continue
+            released = self._loop.create_future()
+            job.release = partial(self._soon, partial(_resolve, released))
+            self._hand_back(job)
+            await _until(released)
+
+
+async def _work(job: Job) -> None:
+    assert isinstance(job, Task)
+    await job.work()
+
+
+async def _until(future: "asyncio.Future[None]") -> None:
+    with suppress(asyncio.CancelledError):  # A slot must outlive a cancellation that came too late.
+        await future
+
+
+def _resolve(future: "asyncio.Future[None]") -> None:
+    if not future.done():
+        future.set_result(None)
+
+
+def _caught(function: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    """A future cannot carry every exception: StopIteration would leave it pending for ever."""
+    try:
+        return function(), None
+    except BaseException as error:
+        return None, error

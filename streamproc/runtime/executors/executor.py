@@ -1,0 +1,119 @@
+"""Runs a node's jobs away from its loop, so that polling and commits go on whatever users' code does."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import Final
+
+from streamproc.model.clock import Clock
+from streamproc.runtime.core.jobs import Attempt, Job, Run, Task, drive
+from streamproc.runtime.core.seams import Operator
+
+_WORTH_A_TURN: Final = 100
+
+
+class Executor:
+    """Takes jobs in order, at most `slots` at once. All methods are for the node's loop."""
+
+    def __init__(
+        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
+    ) -> None:
+        self.slots = slots
+        self.queue: deque[Job] = deque()
+        self.running: set[Job] = set()
+        self.finished: deque[Job] = deque()
+        self._name = name
+        self._operator = operator
+        self._clock = clock
+        self._wake = wake
+        self._closed = False
+
+    def submit(self, jobs: Iterable[Job]) -> None:
+        self.queue.extend(jobs)
+        self._rouse()
+
+    def recall(self) -> list[Job]:
+        """Take back the runs and attempts that have not begun."""
+        taken = []
+        try:
+            while True:
+                taken.append(self.queue.popleft())
+        except IndexError:
+            pass
+        if tasks := [job for job in taken if isinstance(job, Task)]:
+            self.submit(tasks)
+        return [job for job in taken if not isinstance(job, Task)]
+
+    def interrupt(self, job: Job) -> None:
+        """Cancel the job's call, if that can be done."""
+
+    def close(self) -> None:
+        self._closed = True
+        self._rouse()
+
+    def _rouse(self) -> None:
+        raise NotImplementedError
+
+    def _next(self) -> Job | None:
+        try:
+            job = self.queue.popleft()
+        except IndexError:
+            return None
+        job.started = self._clock.now()
+        self.running.add(job)
+        return job
+
+    def _hand_back(self, job: Job) -> None:
+        self.running.discard(job)
+        self.finished.append(job)
+        # A turn of the loop has a fixed cost, so while the slots have work queued, successes add up first.
+        can_wait = type(job) is Attempt and job.release is None and len(self.finished) < _WORTH_A_TURN
+        if not (can_wait and len(self.queue) >= self.slots) and not self._wake.is_set():
+            self._wake.set()
+
+
+class ThreadExecutor(Executor):
+    def __init__(
+        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
+    ) -> None:
+        super().__init__(name, operator, slots, clock, wake)
+        self._threads = 0
+        self._submitted = 0  # At least; no more threads than that can ever be needed.
+        self._work = threading.Condition()
+
+    def _rouse(self) -> None:
+        self._submitted += len(self.queue)
+        while self._threads < min(self.slots, self._submitted) and not self._closed:
+            self._threads += 1
+            threading.Thread(target=self._serve, name=f"{self._name}-{self._threads}", daemon=True).start()
+        with self._work:
+            self._work.notify(self._threads if self._closed else len(self.queue))
+
+    def _serve(self) -> None:
+        released = threading.Event()
+        while not self._closed:
+            if (job := self._next()) is None:
+                with self._work:
+                    self._work.wait_for(lambda: self.queue or self._closed)
+                continue
+            try:
+                self._execute(job)
+            except BaseException as error:
+                job.crash = error
+            if parked := job.failed:
+                released.clear()
+                job.release = released.set
+            self._hand_back(job)
+            del job  # Or an idle thread would keep a whole run alive.
+            while parked and not released.wait(1) and not self._closed:
+                pass
+
+    def _execute(self, job: Job) -> None:
+        if isinstance(job, Run):
+            job.began = time.monotonic()
+            self._operator.run(job)
+        elif isinstance(job, Attempt):
+            drive(self._operator.attempt(job))
+        elif isinstance(job, Task):
+            drive(job.work())

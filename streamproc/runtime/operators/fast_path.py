@@ -1,0 +1,227 @@
+"""The fast path: decode, steps and encode in one go, with nothing kept for an item that goes well.
+
+It decides nothing itself. At anything unusual it hands the item, as far as it has come, to the careful path.
+"""
+
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, NoneType
+from typing import Any, Final
+
+from streamproc.broker.interface import record_size
+from streamproc.connectors.codecs import JSON
+from streamproc.model.context import Context
+from streamproc.model.envelope import ENVELOPE
+from streamproc.model.records import Message, Outcome, Record
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Flow, Item, Result
+from streamproc.runtime.core.jobs import Attempt, Run, drive
+from streamproc.runtime.core.outputs import Outlet, changes_keys, latest_timestamp
+from streamproc.runtime.core.seams import record_outcome
+from streamproc.runtime.operators.pipeline import Pipeline
+from streamproc.topology.graph import MAIN
+
+_SPECIAL: Final = frozenset({NoneType, Record, GeneratorType, CoroutineType, AsyncGeneratorType})
+_SMALL_BYTES: Final = 8192  # A larger output counts toward the run's weight.
+
+
+class _Shortcut(Pipeline):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._encode: Callable[[Any], bytes] | None = None
+        self._small = 0
+        if outlet := _only_plain_outlet(host):
+            self.topic = outlet.edge.topic
+            self._encode = _quickest_encoder(outlet, self.steps[-1].output_type)
+            self._small = min(outlet.limit, _SMALL_BYTES)
+
+
+class FastPipeline(_Shortcut):
+    """For plain steps over one item each: a whole run in one loop."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self.has_fast_path = True
+        self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
+
+    def process(self, flow: Flow) -> None:
+        drive(self.attempt(Attempt([flow])))
+
+    def run(self, run: Run) -> None:
+        if any(self.takes_record):
+            return super().run(run)
+        lane, scope, calls, special = run.lane, self.host.scope, self._calls, _SPECIAL
+        partition, stamp, append = lane.partition, self.host.inlets.stamp, run.results.append
+        decode = self.decoders[partition.topic]
+        decode_key = self.host.plan.inlets[partition.topic].key_codec.decode
+        encode, small, latest = self._encode, self._small, latest_timestamp()
+        error: BaseException | None
+
+        for message in run.messages:
+            if run.stopped:
+                return None
+            data, headers = message.value(), message.headers()
+            try:
+                if data is None or (headers and headers[0][0] == ENVELOPE):
+                    raise _Unusual
+                value = decode(data)
+                timestamp = message.timestamp()[1] if stamp is None else stamp(lane, message, value)
+            except Exception:
+                data = None
+            if data is None:
+                flow = Flow(Item(lane, message))
+                if "mark" in flow.item.envelope or not self._hand_over(run, flow):
+                    return None
+                continue
+            for number, fn, takes_context in calls:  # noqa: B007
+                try:
+                    made = (
+                        fn(value, Context(scope, partition, message, decode_key))
+                        if takes_context
+                        else fn(value)
+                    )
+                except BaseException as raised:
+                    made, error = None, raised
+                    break
+                if type(made) in special:
+                    error = None
+                    break
+                value = made
+            else:
+                if encode is not None:
+                    try:
+                        data, key = encode(value), message.key()
+                        row = data, key, timestamp, headers
+                        size = record_size(row) if headers else len(data) + len(key) if key else len(data)
+                        if size <= small and timestamp <= latest:
+                            append(row)
+                            continue
+                    except Exception:
+                        pass  # The careful path meets the same error, and knows what to do with it.
+                number, made, error = len(calls), None, None
+            if not self._go_on(run, message, timestamp, number, value, made, error):
+                return None
+
+    def _go_on(
+        self,
+        run: Run,
+        message: Message,
+        timestamp: int,
+        step: int,
+        given: Any,
+        made: Any,
+        error: BaseException | None,
+    ) -> bool:
+        """This step has made something special of its input, or raised, or all steps are through."""
+        steps = len(self.steps)
+        if made is None and error is None and (step < steps or self.delivers):
+            run.plain = False
+            run.results.append(PROCESSED if self.delivers and step >= steps - 1 else FILTERED)
+            return True
+        flow = Flow(Item(run.lane, message))
+        flow.timestamp, flow.called = timestamp, True
+        flow.go_to(step, (given,))
+        if step < steps:
+            flow.replay = _replay(made, error)
+        return self._hand_over(run, flow)
+
+    def _hand_over(self, run: Run, flow: Flow) -> bool:
+        self.process(flow)
+        return record_outcome(run, flow)
+
+
+class AsyncPipeline(_Shortcut):
+    """For a node with an async step. Where all are coroutine functions, an item takes one coroutine."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        coroutines = all(iscoroutinefunction(step.fn) for step in self.steps)
+        self._direct = coroutines and not any(self.takes_record) and host.plan.resilience.timeout is None
+        self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
+        self._latest = latest_timestamp()
+
+    async def attempt(self, job: Attempt) -> None:
+        flow = job.flows[0]
+        item, host = flow.item, self.host
+        message, headers = item.message, item.headers
+        try:
+            if (
+                flow.step != UNDECODED
+                or not self._direct
+                or item.envelope
+                or (data := message.value()) is None
+            ):
+                raise _Unusual
+            value, stamp = self.decoders[item.lane.partition.topic](data), host.inlets.stamp
+            timestamp = message.timestamp()[1] if stamp is None else stamp(item.lane, message, value)
+        except Exception:
+            timestamp = None
+        if timestamp is None:
+            return await super().attempt(job)
+        flow.timestamp, flow.called, flow.delivered = timestamp, True, False
+        for number, fn, takes_context in self._calls:
+            try:
+                made = await (fn(value, host.context_of(item)) if takes_context else fn(value))
+            except BaseException as error:
+                flow.replay = _async_replay(None, error)
+            else:
+                if type(made) not in _SPECIAL and not job.abandoned:
+                    value = made
+                    continue
+                flow.replay = _async_replay(made, None)
+            flow.go_to(number, (value,))
+            return await super().attempt(job)
+        if self._encode is not None and not (headers and headers[0][0] == ENVELOPE):
+            try:
+                row = self._encode(value), message.key(), timestamp, headers
+                if timestamp > self._latest:
+                    self._latest = latest_timestamp()
+                elif record_size(row) <= self._small:
+                    flow.result = Result(Outcome.PROCESSED, ((self.topic, row),))
+                    return None
+            except Exception:
+                pass
+        flow.delivered = self.delivers
+        flow.go_to(len(self.steps), (value,))
+        return self.finish(flow)
+
+
+class _Unusual(Exception):
+    pass
+
+
+def _replay(made: Any, error: BaseException | None) -> Callable[..., Any]:
+    def replay(*_: object) -> Any:
+        if error is not None:
+            raise error
+        return made
+
+    return replay
+
+
+def _async_replay(made: Any, error: BaseException | None) -> Callable[..., Any]:
+    async def replay(*_: object) -> Any:
+        return _replay(made, error)()
+
+    return replay
+
+
+def _only_plain_outlet(host: Host) -> Outlet | None:
+    """The node's one edge, if an output goes there with its key and headers as they came."""
+    outlets = host.outputs.ports.get(MAIN, ())
+    if len(outlets) != 1:
+        return None
+    edge = outlets[0].edge
+    rekeys = edge.key or any(changes_keys(inlet.key_codec, edge) for inlet in host.plan.inlets.values())
+    return None if rekeys or edge.side else outlets[0]
+
+
+def _quickest_encoder(outlet: Outlet, declared: Any) -> Callable[[Any], bytes]:
+    """A pydantic model writes its own JSON, so it need not go round through orjson."""
+    general = outlet.encode
+    if outlet.edge.codec is not JSON or not hasattr(declared, "model_fields"):
+        return general
+    if (serializer := getattr(declared, "__pydantic_serializer__", None)) is None:
+        return general
+    to_json = serializer.to_json
+    return lambda value: to_json(value, by_alias=True) if type(value) is declared else general(value)

@@ -1,0 +1,89 @@
+"""The nodes that pass values on unchanged: route, merge, re-keying, and a transform without steps."""
+
+from contextlib import suppress
+from typing import Any
+
+from streamproc.connectors.encoded import unreadable_envelope
+from streamproc.connectors.error_rows import problems_by_field
+from streamproc.model.envelope import seal
+from streamproc.model.errors import CodecUnavailable, DefinitionError, ItemError
+from streamproc.model.records import Outcome, Record
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.inlets import Decoders
+from streamproc.runtime.core.items import FILTERED, Flow, Result, Write
+from streamproc.runtime.core.outputs import Carried, check_size
+from streamproc.runtime.core.seams import Operator
+from streamproc.topology.graph import BRANCH, MAIN
+from streamproc.topology.steps import annotation_of
+from streamproc.topology.streams import Branches
+
+
+class Forwarding(Operator):
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        spec = host.plan.node.spec
+        self._branches = spec if isinstance(spec, Branches) else None
+        self._decoders = self._choose_decoders()
+        # A re-keying node is part of what the user wrote as one node, so it shares that one's error hop.
+        edge = host.plan.edges[MAIN][0] if host.plan.node.kind == "rekey" else None
+        reader = host.shared.plan.nodes[edge.reader] if edge and edge.reader else None
+        self._hop_topic = reader.layout.in_topic if reader and reader.node.error_fields else None
+
+    def process(self, flow: Flow) -> None:
+        item, host = flow.item, self._host
+        data, inlet, stage = item.message.value(), host.inlets.of(item), "decode"
+        writes: list[Write] = []
+        try:
+            value = host.inlets.decode(flow, self._decoders)
+            stage = "route"
+            ports = self._ports(value, tombstone=data is None)
+            stage = "encode"
+            carried = Carried(item.message.key(), flow.timestamp, item.headers, inlet.key_codec)
+            for port in ports:
+                if data is None:
+                    writes += host.outputs.emit(port, Record(None), carried)
+                else:
+                    writes += host.outputs.emit(port, value, carried, (inlet.codec, data))
+        except Exception as error:
+            flow.fail(error, stage)
+            return self._pass_failure_on(flow, error)
+        flow.result = Result(Outcome.PROCESSED, writes) if ports else FILTERED
+
+    def _pass_failure_on(self, flow: Flow, error: Exception) -> None:
+        item, topic = flow.item, self._hop_topic
+        if topic is None or isinstance(error, CodecUnavailable):
+            return
+        where = f"{item.lane.partition} offset {item.offset}"
+        envelope = item.envelope
+        if "unreadable" not in envelope:
+            envelope = unreadable_envelope(where, problems_by_field(error))
+        row = item.message.value(), item.message.key(), 0, seal(envelope, item.headers)
+        with suppress(ItemError):
+            check_size(row, self._host.shared.record_limits[topic], topic)
+            flow.error, flow.result = None, Result(Outcome.PROCESSED, [(topic, row)])
+
+    def _ports(self, value: Any, *, tombstone: bool) -> list[str]:
+        if self._branches is None:
+            return [MAIN]
+        conditions, otherwise = self._branches.conditions, self._branches.otherwise
+        if tombstone:  # The key's last value may have taken any branch.
+            return [BRANCH + name for name in dict.fromkeys([*conditions, otherwise]) if name]
+        chosen = next((name for name, holds in conditions.items() if holds(value)), otherwise)
+        return [BRANCH + chosen] if chosen else []
+
+    def _choose_decoders(self) -> Decoders:
+        """Conditions and key functions get the type that they name, else the one that the writer does."""
+        plan = self._host.plan
+        functions = [edge.key for edges in plan.edges.values() for edge in edges if edge.key]
+        if self._branches:
+            functions = [*self._branches.conditions.values(), *functions]
+        for function in functions:
+            if (annotation := annotation_of(function, 0)) is not Any:
+                return self._host.inlets.decoders(annotation)
+        declared = [each.value_type for each in plan.node.inputs]
+        try:
+            if functions and all(each == declared[0] for each in declared):
+                return self._host.inlets.decoders(declared[0])
+        except DefinitionError:  # A result's annotation need not be one that can be validated.
+            pass
+        return self._host.inlets.decoders(Any)

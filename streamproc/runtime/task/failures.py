@@ -1,0 +1,250 @@
+"""What becomes of an item whose attempt has failed."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final, get_args
+
+from streamproc.broker.interface import record_size
+from streamproc.connectors.error_rows import error_row
+from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
+from streamproc.model.errors import CodecUnavailable, NodeFailed, RetryExhausted, StreamprocError, describe
+from streamproc.model.identity import first_appearance
+from streamproc.model.records import Outcome
+from streamproc.resilience.classifier import is_transient, retry_after
+from streamproc.resilience.policy import Failure, ItemDecision
+from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.decisions import ask
+from streamproc.runtime.core.items import Flow, Item, Result, Status
+from streamproc.runtime.core.jobs import Job, Task
+from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.seams import CODEC_WAIT
+from streamproc.runtime.operators.calls import Offload, call
+from streamproc.runtime.task.gate import Gate
+from streamproc.runtime.task.schedule import Schedule
+from streamproc.runtime.task.supervisor import Supervisor
+from streamproc.topology.graph import ERRORS
+from streamproc.topology.steps import Step, as_step
+
+_LOGGED_BYTES: Final = 500
+
+
+class Failures:
+    def __init__(
+        self,
+        host: Host,
+        schedule: Schedule,
+        gate: Gate,
+        supervisor: Supervisor,
+        submit: Callable[[Sequence[Job]], None],
+        offload: Offload,
+    ) -> None:
+        self._host = host
+        self._schedule = schedule
+        self._gate = gate
+        self._supervisor = supervisor
+        self._submit = submit
+        self._offload = offload
+        self._options = host.plan.resilience
+        # Out of retries behind a pausing breaker, and not yet known to be at fault.
+        self._held: dict[Item, tuple[Flow, ItemDecision]] = {}
+        self._held_until: float | None = None
+        self.retries = 0
+
+    def handle(self, job: Job, flows: Sequence[Flow], now: float) -> None:
+        """`flows` failed in one job. Those that retry do so after the same delay, and so as one batch."""
+        if self._host.shared.stopping.is_set():  # The stop may be what made them fail.
+            return self._schedule.release_all([flow.item for flow in flows])
+        if outage := [flow.item for flow in flows if self._blames_service(flow)]:
+            self._gate.failed(job, outage, now)
+        delays: dict[int, float] = {}
+        for flow in flows:
+            self._decide(flow, now, delays)
+        return None
+
+    def review(self, now: float, *, breaker_moved: bool) -> None:
+        """Forgive what turns out to have been an outage, and end the items that are now known to be bad."""
+        circuit = self._gate.circuit
+        if circuit is None or not self._gate.refunds:
+            return
+        if breaker_moved:
+            for item in (*self._schedule.waiting, *self._schedule.ready):
+                self._refund(item)
+        if self._supervisor.why_held():  # This wait is not the breaker's, and leaves max_pause alone.
+            for item in self._schedule.ready:
+                item.refused_at = None
+        deadlines = []
+        for item, (flow, decision) in list(self._held.items()):
+            assert item.account
+            if item.status is not Status.HELD:
+                del self._held[item]
+            elif self._refund(item):
+                del self._held[item]
+                self._schedule.release(item)
+            elif (until := item.account.held_until(circuit, now)) is not None:
+                deadlines.append(until)
+            elif not self._supervisor.why_held():
+                del self._held[item]
+                self._end(flow, decision)
+        self._held_until = min(deadlines, default=None)
+
+    def next_at(self) -> float | None:
+        return self._held_until
+
+    def _decide(self, flow: Flow, now: float, delays: dict[int, float]) -> None:
+        item, error, retry = flow.item, flow.error, self._options.item_retry
+        assert error is not None
+        item.error = error
+        if isinstance(error, CodecUnavailable):
+            return self._schedule.wait(item, now + CODEC_WAIT)
+        self._schedule.set_attempts(item, item.attempts + 1)
+        charged = self._gate.refunds and self._blames_service(flow)
+        refunded = charged and self._refund(item)
+        if refunded and not self._gate.closed:  # The breaker does the waiting.
+            return self._schedule.wait(item, now + (retry_after(error, now) or 0))
+        decision = "retry" if refunded else self._ask_policy(flow, error)
+        if decision == "retry":
+            self.retries += 1
+            if item.attempts not in delays:
+                delays[item.attempts] = retry.backoff.delay_for(max(item.attempts, 1))
+            self._schedule.wait(item, now + max(delays[item.attempts], retry_after(error, now) or 0))
+        elif charged:
+            item.status = Status.HELD
+            self._held[item] = flow, decision
+        else:
+            self._end(flow, decision)
+        return None
+
+    def _ask_policy(self, flow: Flow, error: BaseException) -> ItemDecision:
+        host, item, limit = self._host, flow.item, self._options.item_retry.max_retries
+        context = host.context_of(item, attempt=item.attempts)
+        failure = Failure(
+            host.name, error, item.attempts, limit, self._may_retry(flow), context, self._options
+        )
+        return ask(host.plan.policy.on_item_failure, failure, get_args(ItemDecision))
+
+    def _blames_service(self, flow: Flow) -> bool:
+        assert flow.error is not None
+        rules = self._options.item_retry.transient
+        return isinstance(flow.failed_step, Step) and is_transient(flow.error, rules)
+
+    def _may_retry(self, flow: Flow) -> bool:
+        assert flow.error is not None
+        disposition = flow.failed_step.disposition(flow.error) if isinstance(flow.failed_step, Step) else None
+        return disposition == "retry" or (disposition != "error" and self._blames_service(flow))
+
+    def _refund(self, item: Item) -> int:
+        refunded = item.account.refund(self._gate.circuit) if item.account and self._gate.circuit else 0
+        if refunded:
+            self._schedule.set_attempts(item, max(item.attempts - refunded, 0))
+        return refunded
+
+    def _end(self, flow: Flow, decision: ItemDecision) -> None:
+        item, error = flow.item, flow.error
+        assert error is not None
+        if decision == "error_hop":
+            decision = self._send_error_row(flow, error)
+        if decision == "skip":
+            self._log(flow, error, "skipped")
+            self._schedule.settle(item, Result(Outcome.SKIPPED))
+        elif decision == "dead_letter":
+            self._dead_letter(flow, error)
+        elif decision == "fail":
+            exhausted = item.attempts > self._options.item_retry.max_retries > 0 and self._may_retry(flow)
+            self._fail_node(flow, RetryExhausted(item.attempts, error) if exhausted else error)
+
+    def _send_error_row(self, flow: Flow, error: BaseException) -> ItemDecision:
+        """Returns "error_hop" if that is done or will be tried again, else what to do instead."""
+        host, item = self._host, flow.item
+        fields, inlet = host.plan.node.error_fields, host.inlets.of(item)
+        if fields is None:
+            raise NodeFailed(host.name, 'its policy chose "error_hop", and it has none')
+        timestamp = flow.timestamp or item.message.timestamp()[1]
+        carried = Carried(item.message.key(), timestamp, item.headers, inlet.key_codec)
+        try:
+            row = error_row(fields, error, item.message.value(), inlet.codec.decode)
+            writes = host.outputs.emit(ERRORS, row, carried)
+        except CodecUnavailable:
+            self._schedule.set_attempts(item, item.attempts - 1)
+            self._schedule.wait(item, host.clock.now() + CODEC_WAIT)
+            return "error_hop"
+        except Exception as second:
+            self._log(flow, second, "cannot write the error row of")
+            return (
+                "dead_letter" if host.plan.dead_letter_sink or host.plan.layout.dead_letter_topic else "fail"
+            )
+        self._schedule.settle(item, Result(Outcome.ERROR_ROW, writes))
+        return "error_hop"
+
+    def _dead_letter(self, flow: Flow, error: BaseException) -> None:
+        host, item = self._host, flow.item
+        letter = DeadLetter(
+            host.scope.topology,
+            host.plan.layout.stored_name,
+            _step_name(flow),
+            item.message.key(),
+            item.message.value(),
+            item.headers or [],
+            first_appearance(item.lane.partition, item.message, item.envelope),
+            *error_texts(error),
+            attempts=item.attempts,
+            time=host.clock.now(),
+            envelope=item.envelope,
+            error=error,
+        )
+        self._log(flow, error, "dead-lettered")
+        if sink := host.plan.dead_letter_sink:
+            item.status = Status.HELD
+            work = partial(_hand_to_sink, sink, letter, self._offload)
+            return self._submit([Task(work, partial(self._sink_returned, flow))])
+        topic, row = host.plan.layout.dead_letter_topic, letter.to_row()
+        if topic is None:
+            problem = "its policy chose a dead letter, and dead_letters=None"
+        elif record_size(row) > host.shared.record_limits[topic]:
+            problem = f'the dead letter does not fit in topic "{topic}"; raise its max.message.bytes'
+        else:
+            return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
+        refusal = StreamprocError(f"{describe(error)}; {problem}")
+        refusal.__cause__ = error
+        return self._fail_node(flow, refusal)
+
+    def _sink_returned(self, flow: Flow, error: BaseException | None) -> None:
+        if flow.item.status is not Status.HELD:
+            return
+        if error is None:
+            self._schedule.settle(flow.item, Result(Outcome.DEAD_LETTERED))
+        else:
+            flow.failed_step = "dead-letter sink"
+            self._fail_node(flow, error)
+
+    def _fail_node(self, flow: Flow, error: BaseException) -> None:
+        """The item stays unsettled, and starts afresh after a restart."""
+        item = flow.item
+        if self._host.observer:
+            self._host.observer.failed(item, error)
+        self._supervisor.fail(error, _where(flow))
+        item.flow = item.account = None
+        self._schedule.set_attempts(item, 0)
+        self._schedule.release(item, first=True)
+
+    def _log(self, flow: Flow, error: BaseException, verb: str) -> None:
+        self._host.context_of(flow.item).logger.warning(
+            f'node "%s" {verb} %s: %s', self._host.name, _where(flow), clip(describe(error), _LOGGED_BYTES)
+        )
+
+
+async def _hand_to_sink(sink: Callable[..., object], letter: DeadLetter, offload: Offload) -> None:
+    is_async = as_step(sink).is_async
+    if is_async and offload is None:
+        import asyncio
+
+        asyncio.run(call(sink, (letter,), is_async=True, offload=None))
+    else:
+        await call(sink, (letter,), is_async=is_async, offload=offload)
+
+
+def _step_name(flow: Flow) -> str:
+    return flow.failed_step.name if isinstance(flow.failed_step, Step) else flow.failed_step
+
+
+def _where(flow: Flow) -> str:
+    return f'{flow.item.lane.partition} offset {flow.item.offset}, in "{_step_name(flow)}"'

@@ -1,0 +1,38 @@
+"""A node's setup: its resources and its participants, opened and closed in the executor."""
+
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from inspect import isawaitable
+
+from streamproc.model.errors import StreamprocError
+from streamproc.runtime.core.context import Host
+
+
+class Resources:
+    def __init__(self, host: Host, *, is_async: bool) -> None:
+        self._host = host
+        self._is_async = is_async
+        self._stack = AsyncExitStack()
+
+    async def open(self) -> None:
+        """All or nothing."""
+        async with AsyncExitStack() as stack:
+            opened = self._host.scope.resources
+            stack.callback(opened.clear)
+            for participant in self._host.participants:
+                stack.callback(participant.teardown)
+                participant.setup()
+            for resource in self._host.plan.resources:
+                manager: object = resource.open()
+                if self._is_async and isinstance(manager, AbstractAsyncContextManager):
+                    opened[resource] = await stack.enter_async_context(manager)
+                elif isinstance(manager, AbstractContextManager):
+                    opened[resource] = stack.enter_context(manager)
+                elif not isinstance(manager, AbstractAsyncContextManager):
+                    hint = "; decorate it with @asynccontextmanager" if isawaitable(manager) else ""
+                    raise StreamprocError(
+                        f"a resource must return a context manager, not a {type(manager).__name__}{hint}"
+                    )
+            self._stack = stack.pop_all()
+
+    async def close(self) -> None:
+        await self._stack.aclose()

@@ -1,0 +1,1 @@
+"""A worker process: its start, the threads that watch over its tasks, and its end."""

@@ -1,0 +1,136 @@
+"""`--until-done`: judged from the committed offsets alone, so that every worker comes to the same answer."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Final
+
+from streamproc.broker.interface import Broker
+from streamproc.metadata.provision import partitions_of, read_checkpoints
+from streamproc.model.records import Partition
+from streamproc.progress.checkpoint import Checkpoint
+from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.state_specs import WINDOWED
+
+# Keys of a checkpoint's `extra`.
+EXHAUSTED: Final = "exhausted"  # A source has given all there is. Its holder changes the value now and then.
+PROBLEMS: Final = "problems"  # What that source could not read.
+PROGRESS: Final = "progress"  # How much of it has been read, from 0 to 1.
+BUSY: Final = "busy"  # The node has more to write, even if it has read everything.
+FLUSHED: Final = "flushed"  # The partition had been read up to this offset when all its windows were closed.
+
+
+class Completion:
+    """Follows the nodes in graph order. A node's end is fixed only once all that feed it are done.
+
+    When a windowed node has read to that end, its input is over, and an entry in `flushes` asks it to
+    close its windows. That happens if it is fed by finite sources alone, or with `flush_all`.
+    """
+
+    def __init__(
+        self,
+        broker: Broker,
+        layout: Layout,
+        counts: Mapping[str, int],
+        nodes: Collection[str],
+        *,
+        flushes: dict[str, Mapping[Partition, int]] | None = None,
+        flush_all: bool = False,
+    ) -> None:
+        self._layout = layout
+        self._flushes = flushes
+        self._flush_all = flush_all
+        self._unread: set[str] = set()  # Nodes that have left input for a later run.
+        self._broker = broker
+        self._counts = counts
+        self._pending = _with_feeders(layout, nodes)
+        self._total = len(self._pending)
+        foreign = {
+            topic for node in self._pending for topic in node.user_topics if not layout.writers_of(topic)
+        }
+        self._ends_at_start = (
+            broker.offsets(partitions_of(sorted(foreign), counts), "stable") if foreign else {}
+        )
+        # An earlier run's end says nothing about the files that are there now.
+        self._exhausted_before = {
+            node.name: self._source_extra(node).get(EXHAUSTED)
+            for node in self._pending
+            if node.kind == "source" and (node.finite or node.name in nodes)
+        }
+        self._ends: dict[Partition, int] | None = None
+        self._most_left = 0
+        self._share = 0.0  # Of the first pending node.
+        self.problems: list[str] = []
+
+    @property
+    def progress(self) -> tuple[float, float, str]:
+        done = self._total - len(self._pending) + self._share
+        return done, self._total, self._pending[0].name if self._pending else "done"
+
+    def is_done(self, given_up: Collection[str] = ()) -> bool:
+        while self._pending:
+            node = self._pending[0]
+            if node.name in given_up:
+                self._unread.add(node.name)
+            elif not self._has_finished(node):
+                return False
+            del self._pending[0]
+            self._ends, self._most_left, self._share = None, 0, 0.0
+        return True
+
+    def _has_finished(self, node: NodeLayout) -> bool:
+        if node.kind == "source":
+            return node.name not in self._exhausted_before or self._is_exhausted(node)
+        partitions = partitions_of(node.topics, self._counts)
+        if self._ends is None:
+            ours = [partition for partition in partitions if partition not in self._ends_at_start]
+            self._ends = self._ends_at_start | self._broker.offsets(ours, "end")
+        checkpoints = read_checkpoints(self._broker, node, partitions)
+        left = sum(
+            max(self._ends[partition] - checkpoints.get(partition, Checkpoint(0)).offset, 0)
+            for partition in partitions
+        )
+        self._most_left = max(self._most_left, left)
+        self._share = 1 - left / self._most_left if left else 0.0
+        busy = any(checkpoint.extra.get(BUSY) for checkpoint in checkpoints.values())
+        if len(checkpoints) < len(partitions) or left:
+            return False
+        # Past the end as it is now, the log was cut short, and the node is about to say so.
+        ahead = [each for each in partitions if checkpoints[each].offset > self._ends[each]]
+        if ahead and any(
+            checkpoints[p].offset > end for p, end in self._broker.offsets(ahead, "end").items()
+        ):
+            return False
+        if self._flushes is not None and node.kind in WINDOWED and self._input_is_over(node):
+            self._flushes[node.name] = ends = self._ends
+            busy |= any(checkpoints[each].extra.get(FLUSHED, -1) < ends[each] for each in partitions)
+        return not busy
+
+    def _input_is_over(self, node: NodeLayout) -> bool:
+        return self._flush_all or all(
+            feeder.name not in self._unread
+            and (feeder.finite or feeder.kind != "source")
+            and all(map(self._layout.writers_of, feeder.user_topics))
+            for feeder in _with_feeders(self._layout, [node.name])
+        )
+
+    def _is_exhausted(self, node: NodeLayout) -> bool:
+        extra = self._source_extra(node)
+        self._share = extra.get(PROGRESS, 0.0)
+        if extra.get(EXHAUSTED) in (None, self._exhausted_before[node.name]):
+            return False
+        if extra.get(PROBLEMS):
+            self._unread.add(node.name)
+        self.problems += [f'source "{node.name}": {problem}' for problem in extra.get(PROBLEMS, ())]
+        return True
+
+    def _source_extra(self, node: NodeLayout) -> Mapping[str, Any]:
+        found = read_checkpoints(self._broker, node, [Partition(node.in_topic, 0)])
+        return next((checkpoint.extra for checkpoint in found.values()), {})
+
+
+def _with_feeders(layout: Layout, names: Collection[str]) -> list[NodeLayout]:
+    wanted = set(names)
+    for node in reversed(layout.nodes):
+        if node.name in wanted:
+            wanted.update(name for name, _ in node.upstream)
+            wanted.update(writer.name for topic in node.user_topics for writer in layout.writers_of(topic))
+    return [node for node in layout.nodes if node.name in wanted]

@@ -1,0 +1,131 @@
+"""A worker as others see it: its health, its metrics, and warnings about its machine."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Final, Self
+
+from streamproc.broker.interface import BrokerError
+from streamproc.metadata import control
+from streamproc.model.records import Partition
+from streamproc.runtime.core.context import Shared
+from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.task.reports import memory_bytes
+from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.task.supervisor import Phase
+from streamproc.runtime.worker.readings import node_samples
+from streamproc.telemetry import metrics, otlp
+from streamproc.telemetry.metrics import Metric, Sample
+from streamproc.telemetry.system import Shortages, disk_room
+from streamproc.topology.plan import NodePlan, Plan
+
+# A loop runs no step, and each of its calls to the broker gives up well before this.
+STUCK_SECONDS = 60.0
+_LOOK_SECONDS: Final = 2.0
+
+
+class Monitor:
+    """It answers from its entry on, before the broker has been reached. `watch` gives it the nodes."""
+
+    def __init__(self, plan: Plan, settings: RunSettings, nodes: Sequence[NodePlan], data_dir: Path) -> None:
+        self._plan = plan
+        self._settings = settings
+        self._names = [node.name for node in nodes]
+        files = (getattr(node.node.spec, "path", None) for node in nodes if node.node.kind == "sink")
+        self._folders = {data_dir, *(Path(file).absolute().parent for file in files if file)}
+        self._shared: Shared | None = None
+        self._loops: Mapping[str, NodeLoop] = {}
+        self._seen: dict[str, NodeLoop] = {}  # A node that has ended keeps its counters.
+        self._ends: Mapping[Partition, int] = {}
+        self._exported = False
+        self._page: Callable[[], bytes] | None = None
+        self._page_lock = threading.Lock()
+        self._stack = ExitStack()
+        self.routes = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._metrics}
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            last_exports = self._start_exports()
+            stack.callback(otlp.export_last, *last_exports)
+            if self._settings.http is not None:
+                from streamproc.telemetry.endpoints import Endpoints, parse_address
+
+                address = parse_address(self._settings.http, self._settings.process)
+                stack.enter_context(closing(Endpoints(*address, self.routes)))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def started(self, loop: NodeLoop) -> None:
+        self._seen[loop.host.name] = loop
+
+    def watch(self, shared: Shared, loops: Mapping[str, NodeLoop]) -> None:
+        """Takes a thread until the worker stops. `loops` are the nodes that run at any moment."""
+        self._shared, self._loops = shared, loops
+        shortages = Shortages(self._folders)
+        while True:
+            shortages.check(time.monotonic())
+            if self._exported or self._settings.http:
+                # Not as the metrics are read: they matter most when the broker does not answer.
+                with suppress(BrokerError):
+                    held = [each for loop in list(loops.values()) for each in list(loop.host.lanes)]
+                    self._ends = shared.broker.offsets(set(held), "end") if held else {}
+            if shared.stopping.wait(_LOOK_SECONDS):
+                return
+
+    def read(self, metric: Metric) -> Iterator[Sample]:
+        labels = {"topology": self._plan.layout.name}
+        if metric is Metric.MEMORY:
+            yield Sample(memory_bytes(), labels)
+        elif metric is Metric.DISK_FREE:
+            yield Sample(min(disk_room(folder).free for folder in self._folders), labels)
+        elif metric is Metric.HALTED and self._shared:
+            yield Sample(int(control.HALT in self._shared.control.entries), labels)
+        else:
+            for loop in list(self._seen.values()):
+                yield from node_samples(loop, metric, self._ends)
+
+    def _start_exports(self) -> list[Callable[[], object]]:
+        context, topology = self._plan.context, self._plan.layout.name
+        last_exports: list[Callable[[], object]] = []
+        if context.tracer is None and otlp.is_configured("TRACES"):
+            from streamproc.telemetry.tracing import exported_tracing
+
+            last_exports.append(exported_tracing(topology).flush)
+        provider = context.meter_provider
+        if provider is None and otlp.is_configured("METRICS"):
+            provider = ours = otlp.meter_provider(topology)
+            last_exports.append(ours.shutdown)
+        if provider is not None:
+            metrics.register(provider, self.read)
+            self._exported = True
+        return last_exports
+
+    def _health(self) -> tuple[HTTPStatus, bytes]:
+        ages = {name: time.monotonic() - loop.turned_at for name, loop in list(self._loops.items())}
+        stuck = {name: age for name, age in ages.items() if age > STUCK_SECONDS}
+        return _verdict([f'node "{name}" has been stuck for {age:.0f} s' for name, age in stuck.items()])
+
+    def _readiness(self) -> tuple[HTTPStatus, bytes]:
+        if self._shared and self._shared.stopping.is_set():
+            return _verdict(["the worker is stopping"])
+        return _verdict([f'node "{name}" is not set up' for name in self._names if not self._is_ready(name)])
+
+    def _is_ready(self, name: str) -> bool:
+        loop = self._seen.get(name)
+        return loop is not None and (loop.supervisor.phase is Phase.RUNNING or loop.supervisor.dispensable)
+
+    def _metrics(self) -> tuple[HTTPStatus, bytes]:
+        with self._page_lock:
+            self._page = self._page or metrics.prometheus_page(self.read)
+            return HTTPStatus.OK, self._page()
+
+
+def _verdict(problems: Sequence[str]) -> tuple[HTTPStatus, bytes]:
+    status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+    return status, "".join(f"{line}\n" for line in problems or ["ok"]).encode()

@@ -1,0 +1,126 @@
+"""One worker's part in a rollout. Its layout is the deployed one, a new one, or an earlier one.
+
+A worker with an earlier layout is either an old one that has restarted, or part of a rollback. It cannot
+tell which, so it works beside the others, and publishes its layout only once they have gone.
+"""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Final
+
+from streamproc.broker.interface import Broker, BrokerError
+from streamproc.metadata import control
+from streamproc.metadata.control import ControlView, Entry
+from streamproc.metadata.deployment import (
+    PRESENCE_SECONDS,
+    Deployment,
+    dropped_key,
+    fingerprint,
+    present_layouts,
+    read_reports,
+)
+from streamproc.metadata.holdings import in_words, unread
+from streamproc.metadata.obstacles import Obstacles
+from streamproc.model.errors import DefinitionError
+from streamproc.topology.plan import Plan
+
+log = logging.getLogger("streamproc.engine")
+
+_LOOK_SECONDS: Final = 5.0
+_WARN_SECONDS: Final = 300.0
+
+
+class Rollout(ControlView):
+    """A worker's view of the control topic, which also knows where its own layout stands."""
+
+    def __init__(self, broker: Broker, plan: Plan) -> None:
+        super().__init__(broker, plan.layout.name)
+        self.id = fingerprint(plan.layout)
+        self._broker = broker
+        self._plan = plan
+        self._deployed: Deployment | None = None
+        self._stood_down: dict[str, str] = {}  # Why, by stored name.
+        self._deploying = False
+        self._others_seen_at = self._looked_at = time.monotonic()
+        self._warn_at = self._looked_at + PRESENCE_SECONDS
+
+    def admit(self) -> None:
+        """At start, once caught up. Raises `DefinitionError` if this is a deploy that would strand data."""
+        deployed = self._deployed
+        if deployed and deployed.id == self.id:
+            return
+        if deployed:
+            present = present_layouts(read_reports(self._broker, self._plan.layout.name), time.time())
+            obstacles = Obstacles(self._broker, self._plan, deployed, self.entries, running=bool(present))
+            beside = deployed.is_rolling_out_over(self.id, present)
+            if problems := list(obstacles.to_running_together() if beside else obstacles):
+                raise DefinitionError(*problems)
+            if beside:
+                log.info("a later layout is deployed, and this worker runs beside it")
+                return
+        self._deploying = True
+        self._stood_down = {}
+
+    def due(self) -> dict[str, Entry | None]:
+        """The entries to write now, so that this worker's layout becomes the deployed one."""
+        deployed, layout = self._deployed, self._plan.layout
+        if deployed and deployed.id == self.id:
+            self.published()
+            self._warn_of_stranded(deployed)
+            return {}
+        if deployed and not self._deploying and not self._others_have_gone(deployed):
+            return {}
+        successor = deployed.followed_by(layout) if deployed else Deployment(layout, self.id)
+        # A node that is deployed again has new data, which nobody has given up.
+        consents = [key for node in layout.nodes if (key := dropped_key(node.stored_name)) in self.entries]
+        return {control.LAYOUT: successor.to_json(), **dict.fromkeys(consents)}
+
+    def published(self) -> None:
+        self._deploying = False
+        self._others_seen_at = time.monotonic()
+
+    def why_stood_down(self, node: str) -> str | None:
+        """Why the node must leave its work to the workers of the deployed layout."""
+        return self._stood_down.get(node)
+
+    def why_held(self, node: str) -> str | None:
+        return self._stood_down.get(node) or super().why_held(node)
+
+    def apply(self, key: str, entry: Entry | None) -> None:
+        super().apply(key, entry)
+        if key == control.LAYOUT:
+            self._deployed = Deployment.of(self.entries)
+            self._stood_down = {} if self._deploying else self._feeding_the_retired()
+
+    def _feeding_the_retired(self) -> dict[str, str]:
+        """No new worker will read a removed node's topic, so old ones may empty it, but not add to it."""
+        layout, reasons = self._plan.layout, {}
+        retired = {node.stored_name for node in self._deployed.retired} if self._deployed else set()
+        for node in layout.nodes:
+            if node.stored_name not in retired:
+                continue
+            feeders = [layout.node(name).stored_name for name, _ in node.upstream]
+            for name in [each for each in feeders if each not in retired] if feeders else [node.stored_name]:
+                reasons[name] = f'left to the new workers, as the deployed layout has no node "{node.name}"'
+        return reasons
+
+    def _others_have_gone(self, deployed: Deployment) -> bool:
+        now = time.monotonic()
+        if now - self._looked_at < _LOOK_SECONDS:
+            return False
+        self._looked_at = now
+        if deployed.id in present_layouts(read_reports(self._broker, self._plan.layout.name), time.time()):
+            self._others_seen_at = now
+        return now - self._others_seen_at > PRESENCE_SECONDS
+
+    def _warn_of_stranded(self, deployed: Deployment) -> None:
+        """The last old worker may have stopped before it had emptied a removed node's topic."""
+        if not deployed.retired or time.monotonic() < self._warn_at:
+            return
+        self._warn_at = time.monotonic() + _WARN_SECONDS
+        for node in deployed.retired:
+            with suppress(BrokerError):
+                given_up = dropped_key(node.stored_name) in self.entries
+                if not given_up and (count := unread(self._broker, node, [node.in_topic])):
+                    log.warning('removed node "%s" has %s; see `streamproc plan`', node.name, in_words(count))

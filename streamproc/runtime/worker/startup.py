@@ -1,0 +1,50 @@
+"""What has to be in place before a worker's first node starts."""
+
+from pathlib import Path
+
+from streamproc.broker.interface import Broker
+from streamproc.fleet import Fleet
+from streamproc.metadata.provision import create_missing, needed_topics, topic_problems
+from streamproc.model.errors import DefinitionError
+from streamproc.runtime.core.context import Shared
+from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.worker.rollout import Rollout
+from streamproc.topology.plan import NodePlan, Plan
+
+
+def chosen_nodes(plan: Plan, settings: RunSettings) -> list[NodePlan]:
+    """Also refuses a source that is sure to fail, before anything has been created."""
+    for name in settings.nodes:
+        plan.layout.node(name)
+    nodes = [node for name, node in plan.nodes.items() if not settings.nodes or name in settings.nodes]
+    for node in nodes:
+        try:
+            if node.node.kind == "source" and hasattr(node.node.spec, "check"):
+                node.node.spec.check()
+        except DefinitionError as error:
+            raise DefinitionError(*(f'node "{node.name}": {each}' for each in error.problems)) from None
+    return nodes
+
+
+def prepare(
+    plan: Plan, settings: RunSettings, broker: Broker, fleet: Fleet, worker_id: str, state_dir: Path | None
+) -> Shared:
+    """Creates nothing if the topology is refused."""
+    layout = plan.layout
+    specs, counts = needed_topics(broker, layout)
+    if problems := list(topic_problems(broker, layout, specs, counts)):
+        raise DefinitionError(*problems)
+    if layout.control_topic not in counts:
+        counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
+    control = Rollout(broker, plan)
+    try:
+        read_only = {topic for node in layout.nodes for topic in node.user_topics}
+        read_only -= {spec.name for spec in specs}
+        control.catch_up()
+        control.admit()
+        counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
+        limits = broker.max_record_bytes(counts.keys() - read_only)
+    except BaseException:
+        control.close()
+        raise
+    return Shared(plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits)
