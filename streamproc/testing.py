@@ -20,7 +20,7 @@ from streamproc.model.errors import DefinitionError
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
 from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
 from streamproc.runtime.core.settings import RunSettings
-from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.plan import Plan, make_plan
 
@@ -59,7 +59,7 @@ class Driver:
         self._broker = SqliteBroker(None)
         self._fleet = open_fleet(None, None)
         self._producer = self._broker.producer(None)
-        self._loops: list[NodeLoop] = []
+        self._tasks: list[StreamTask] = []
         layout = self._plan.layout
         inputs = {topic for node in layout.nodes for topic in node.user_topics}
         inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
@@ -84,7 +84,7 @@ class Driver:
         end = self.clock.time + seconds(duration, "duration")
         self._settle()
         while self.clock.time < end:
-            due = (at for loop in self._loops if (at := loop.next_at()) is not None and at > self.clock.time)
+            due = (at for task in self._tasks if (at := task.next_at()) is not None and at > self.clock.time)
             self.clock.time = min([end, *due])
             self._settle()
 
@@ -140,48 +140,48 @@ class Driver:
         settings = RunSettings()
         nodes = chosen_nodes(self._plan, settings)
         self._shared = prepare(self._plan, settings, self._broker, self._fleet, "driver", None)
-        self._loops = [NodeLoop(self._shared, node) for node in nodes]
+        self._tasks = [StreamTask(self._shared, node) for node in nodes]
         self._settle()
 
     def _end(self, *, commit: bool) -> None:
-        loops, self._loops = self._loops, []
+        tasks, self._tasks = self._tasks, []
         self._shared.stopping.set()
-        for loop in loops:
+        for task in tasks:
             if commit:
-                loop.stop(time.monotonic())
-            loop.close(time.monotonic() + self._patience)
+                task.stop(time.monotonic())
+            task.close(time.monotonic() + self._patience)
 
     def _settle(self) -> None:
-        quiet_turns, quiet_since, seen = 0, time.monotonic(), None
+        quiet_rounds, quiet_since, seen = 0, time.monotonic(), None
         while True:
             self._shared.control.refresh()
-            for loop in list(self._loops):
-                loop.turn(0)
-                self._check(loop)
+            for task in list(self._tasks):
+                task.run_once(0)
+                self._check(task)
             activity = [
-                (loop.intake.fetches, loop.collector.collected, loop.session.commits, loop.supervisor.phase)
-                for loop in self._loops
+                (task.intake.fetches, task.collector.collected, task.member.commits, task.supervisor.phase)
+                for task in self._tasks
             ]
-            quiet_turns += 1
+            quiet_rounds += 1
             if activity != seen:
-                quiet_turns, quiet_since, seen = 0, time.monotonic(), activity
-            elif working := [loop for loop in self._loops if loop.in_flight]:
+                quiet_rounds, quiet_since, seen = 0, time.monotonic(), activity
+            elif working := [task for task in self._tasks if task.in_flight]:
                 if time.monotonic() - quiet_since > self._patience:
                     return
-                quiet_turns = 0
+                quiet_rounds = 0
                 working[0].host.wake.wait(0.002)
-            elif quiet_turns > 1:
+            elif quiet_rounds > 1:
                 return
 
-    def _check(self, loop: NodeLoop) -> None:
-        if (failure := loop.supervisor.failure) is None:
+    def _check(self, task: StreamTask) -> None:
+        if (failure := task.supervisor.failure) is None:
             return
-        if not loop.supervisor.dispensable:
+        if not task.supervisor.dispensable:
             self.close()
             raise failure
-        self._loops.remove(loop)
-        loop.stop(time.monotonic())
-        loop.close(time.monotonic() + self._patience)
+        self._tasks.remove(task)
+        task.stop(time.monotonic())
+        task.close(time.monotonic() + self._patience)
 
     def _codecs(self, topic: str) -> tuple[Codec, Codec]:
         for node in self._plan.nodes.values():

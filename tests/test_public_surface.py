@@ -18,7 +18,7 @@ import streamproc
 from streamproc import testing
 from streamproc.cli import main
 from streamproc.console import server
-from streamproc.runtime.worker.monitor import Monitor
+from streamproc.runtime.worker.monitor import WorkerMonitor
 from streamproc.telemetry.metrics import Sample, prometheus_page
 from streamproc.topology.options import DEFAULTS, NodeKeywords
 
@@ -173,9 +173,9 @@ def command_lines():
 
 
 def route_lines():
-    yield from sorted(f"worker   GET {path}" for path in Monitor(None, None, [], Path()).routes)
+    yield from sorted(f"worker   GET {path}" for path in WorkerMonitor(None, None, [], Path()).routes)
     with (
-        patch.object(server, "Desk"),
+        patch.object(server, "Service"),
         patch.object(server, "_listen"),
         patch.object(server.web.Application, "add_routes") as added,
     ):

@@ -12,13 +12,13 @@ from multiprocessing.process import BaseProcess
 from streamproc.cli.common import Settings
 from streamproc.cli.failures import failure_of
 from streamproc.cli.signals import on_signals
-from streamproc.cli.worker import Result, leave, work
+from streamproc.cli.worker import WorkerExit, leave, work
 from streamproc.model.errors import StreamprocError
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.telemetry.logs import LogSettings
 
 
-def supervise(count: int, file: str, settings: Settings, run: RunSettings, logs: LogSettings) -> Result:
+def supervise(count: int, file: str, settings: Settings, run: RunSettings, logs: LogSettings) -> WorkerExit:
     """The first failure stops the others, and is the result."""
     spawn = multiprocessing.get_context("spawn")  # Kafka's clients do not survive a fork.
     children: dict[BaseProcess, Connection] = {}
@@ -51,12 +51,12 @@ def supervise(count: int, file: str, settings: Settings, run: RunSettings, logs:
                 stop()
     failed = [result for result in results if result.exit_code]
     accountable = any(result.accountable for result in results)
-    return replace(failed[0], stuck=False) if failed else Result(0, accountable=accountable)
+    return replace(failed[0], stuck=False) if failed else WorkerExit(0, accountable=accountable)
 
 
-def _result(child: BaseProcess, pipe: Connection, stopping: bool) -> Result:
+def _result(child: BaseProcess, pipe: Connection, stopping: bool) -> WorkerExit:
     try:
-        result: Result | None = pipe.recv() if pipe.poll() else None
+        result: WorkerExit | None = pipe.recv() if pipe.poll() else None
     except EOFError:
         result = None
     child.join()
@@ -64,9 +64,9 @@ def _result(child: BaseProcess, pipe: Connection, stopping: bool) -> Result:
     if result is not None:
         return result
     if stopping and -code in (signal.SIGTERM, signal.SIGINT):  # It had not yet begun to work.
-        return Result(0)
+        return WorkerExit(0)
     how = f"was killed by signal {-code}" if code < 0 else f"exited with status {code}"
-    return Result(1, f"error: {child.name} (pid {child.pid}) {how}, so the others were stopped")
+    return WorkerExit(1, f"error: {child.name} (pid {child.pid}) {how}, so the others were stopped")
 
 
 def _child(pipe: Connection, file: str, settings: Settings, run: RunSettings, logs: LogSettings) -> None:
@@ -74,7 +74,7 @@ def _child(pipe: Connection, file: str, settings: Settings, run: RunSettings, lo
     try:
         result = work(settings.plan(file), settings.connection, run, logs)
     except StreamprocError as error:
-        result = Result(*failure_of(error))
+        result = WorkerExit(*failure_of(error))
     with suppress(BrokenPipeError):
         pipe.send(result)
     leave(result)

@@ -21,14 +21,14 @@ _STDERR: Final = 2
 
 
 @dataclass(frozen=True)
-class Result:
+class WorkerExit:
     exit_code: int
     message: str = ""
     accountable: bool = False  # It ran to its end or to a halt, so the counts are worth printing.
     stuck: bool = False  # Threads are left that would keep the interpreter from exiting.
 
 
-def work(plan: Plan, connection: Connection, settings: RunSettings, logs: LogSettings) -> Result:
+def work(plan: Plan, connection: Connection, settings: RunSettings, logs: LogSettings) -> WorkerExit:
     def stop() -> None:
         plan.context.cancellation.set()
         # This timer needs no GIL, so it also ends a process that hangs in a library or in its own exit.
@@ -42,11 +42,11 @@ def work(plan: Plan, connection: Connection, settings: RunSettings, logs: LogSet
         ):
             ending = run_worker(plan, connection, settings, on_progress)
     except StreamprocError as error:
-        return Result(*failure_of(error), stuck=True)
+        return WorkerExit(*failure_of(error), stuck=True)
     problems = list(ending.problems) if settings.until_done else []
     if settings.until_done and ending.halt:
         problems.append(f"halted: {ending.halt}; to go on: streamproc resume --topology {plan.layout.name}")
-    return Result(
+    return WorkerExit(
         1 if problems else 0,
         "\n".join(f"error: {problem}" for problem in problems),
         accountable=settings.until_done and (ending.done or bool(problems)),
@@ -54,7 +54,7 @@ def work(plan: Plan, connection: Connection, settings: RunSettings, logs: LogSet
     )
 
 
-def leave(result: Result) -> NoReturn:
+def leave(result: WorkerExit) -> NoReturn:
     if result.stuck:
         sys.stdout.flush()
         sys.stderr.flush()

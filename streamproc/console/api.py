@@ -19,50 +19,52 @@ _JOB_WAIT_SECONDS: Final = 10
 
 
 def status(visit: Visit) -> web.Response:
-    desk = visit.desk
+    service = visit.service
     parse(Input, visit.fields)
-    desk.require_fresh(desk.status_poller, desk.letter_poller)
-    assert desk.status
+    service.require_fresh(service.status_poller, service.letter_poller)
+    assert service.status
     nodes = [
         each.to_json()
-        | {"rate": desk.rates.of(each.node.name), "requests": count_requests(each, desk.monitor)}
-        for each in desk.nodes
+        | {"rate": service.rates.of(each.node.name), "requests": count_requests(each, service.monitor)}
+        for each in service.nodes
     ]
-    halt = desk.status.steering.get(control.HALT)
-    return json_response({"topology": desk.target.layout.name, "halt": halt, "nodes": nodes})
+    halt = service.status.steering.get(control.HALT)
+    return json_response({"topology": service.target.layout.name, "halt": halt, "nodes": nodes})
 
 
 def graph(visit: Visit) -> web.Response:
-    return json_response(visit.desk.target.layout.to_json())
+    return json_response(visit.service.target.layout.to_json())
 
 
 def workers(visit: Visit) -> web.Response:
-    desk = visit.desk
-    desk.require_fresh(desk.status_poller)
-    assert desk.status
-    return json_response({"workers": [{"id": name, **each} for name, each in desk.status.workers.items()]})
+    service = visit.service
+    service.require_fresh(service.status_poller)
+    assert service.status
+    return json_response({"workers": [{"id": name, **each} for name, each in service.status.workers.items()]})
 
 
 def breakers(visit: Visit) -> web.Response:
-    visit.desk.require_fresh(visit.desk.breaker_poller)
-    return json_response({"breakers": [asdict(each) for each in visit.desk.breakers]})
+    visit.service.require_fresh(visit.service.breaker_poller)
+    return json_response({"breakers": [asdict(each) for each in visit.service.breakers]})
 
 
 def letters(visit: Visit) -> web.Response:
     asked, selection = _listing(visit)
-    index = visit.desk.monitor.index
+    index = visit.service.monitor.index
     found = [each.to_json() for each in index.newest(selection, asked.limit, asked.skip)]
     return json_response({"total": index.count(selection), "page": asked.page, "letters": found})
 
 
 def groups(visit: Visit) -> web.Response:
     _, selection = _listing(visit)
-    return json_response({"groups": [each.to_json() for each in visit.desk.monitor.index.groups(selection)]})
+    return json_response(
+        {"groups": [each.to_json() for each in visit.service.monitor.index.groups(selection)]}
+    )
 
 
 def letter(visit: Visit) -> web.Response:
     found = _letter(visit)
-    history = [each.to_json() for each in visit.desk.monitor.history(found.summary)]
+    history = [each.to_json() for each in visit.service.monitor.history(found.summary)]
     return json_response(found.to_json() | {"history": history})
 
 
@@ -73,9 +75,9 @@ def value(visit: Visit) -> web.Response:
 
 
 def actions(visit: Visit) -> web.Response:
-    asked, desk = parse(Paging, visit.fields), visit.desk
-    desk.require_fresh(desk.letter_poller)
-    found = desk.monitor.index.actions(asked.limit, asked.skip)
+    asked, service = parse(Paging, visit.fields), visit.service
+    service.require_fresh(service.letter_poller)
+    found = service.monitor.index.actions(asked.limit, asked.skip)
     return json_response({"page": asked.page, "actions": [action_json(each) for each in found]})
 
 
@@ -83,7 +85,7 @@ def lineage(visit: Visit) -> web.Response:
     asked = parse(Trace, visit.fields)
     if (asked.key is None) == (asked.id is None):
         raise Refused(400, "give either key or id")
-    paths = find_paths(visit.desk.target, key=asked.key, id=asked.id)
+    paths = find_paths(visit.service.target, key=asked.key, id=asked.id)
     found = [{"id": path.id, "key": path.key, "hops": [hop.to_json() for hop in path.hops]} for path in paths]
     return json_response({"paths": found})
 
@@ -91,10 +93,10 @@ def lineage(visit: Visit) -> web.Response:
 def resolve(visit: Visit) -> web.Response:
     is_retry = visit.request.match_info["verb"] == "retry"
     asked = parse(Retry if is_retry else Cancel, visit.fields)
-    resolution = visit.desk.prepare("retry" if is_retry else "cancel", asked, visit.operator)
+    resolution = visit.service.prepare("retry" if is_retry else "cancel", asked, visit.operator)
     if asked.dry_run:
         return json_response(resolution.to_json(dry_run=True))
-    started = visit.desk.jobs.start(resolution)
+    started = visit.service.jobs.start(resolution)
     if not resolution.order.rate:
         started.ended.wait(_JOB_WAIT_SECONDS)
     facts = started.to_json()
@@ -115,33 +117,35 @@ def stop_job(visit: Visit) -> web.Response:
 def steer(visit: Visit) -> web.Response:
     node = parse(Steering, visit.fields).node
     return json_response(
-        {"message": visit.desk.steer(visit.request.match_info["verb"], node, visit.operator)}
+        {"message": visit.service.steer(visit.request.match_info["verb"], node, visit.operator)}
     )
 
 
 def force_breaker(visit: Visit) -> web.Response:
     parse(Input, visit.fields)
     place = visit.request.match_info
-    return json_response({"message": visit.desk.force_breaker(place["verb"], place["name"], visit.operator)})
+    return json_response(
+        {"message": visit.service.force_breaker(place["verb"], place["name"], visit.operator)}
+    )
 
 
 def find_job(visit: Visit) -> Job:
-    if found := visit.desk.jobs.get(visit.request.match_info["id"]):
+    if found := visit.service.jobs.get(visit.request.match_info["id"]):
         return found
     raise Refused(404, "this console knows no such job")
 
 
 def _listing(visit: Visit) -> tuple[Listing, Selection]:
-    asked, desk = parse(Listing, visit.fields), visit.desk
+    asked, service = parse(Listing, visit.fields), visit.service
     selection = asked.selection(asked.status)
-    desk.require_fresh(desk.letter_poller)
-    desk.monitor.check(selection)
+    service.require_fresh(service.letter_poller)
+    service.monitor.check(selection)
     return asked, selection
 
 
 def _letter(visit: Visit) -> Letter:
-    visit.desk.require_fresh(visit.desk.letter_poller)
-    return visit.desk.monitor.letter(visit.request.match_info["id"])
+    visit.service.require_fresh(visit.service.letter_poller)
+    return visit.service.monitor.letter(visit.request.match_info["id"])
 
 
 ROUTES: Final = [

@@ -18,13 +18,13 @@ _WAIT_SECONDS: Final = 3  # What takes longer shows up on the page by itself.
 
 def resolve(visit: Visit) -> web.Response:
     """What cannot be undone, or takes more than the letters that were ticked, is shown as a dry run first."""
-    fields, desk = dict(visit.fields), visit.desk
+    fields, service = dict(visit.fields), visit.service
     is_retry, confirmed = visit.request.match_info["verb"] == "retry", fields.pop("confirmed", None)
     asked = parse(Retry if is_retry else Cancel, fields)
     if not asked.ids and not asked.all:
         raise DefinitionError("no dead letter was ticked")
     try:
-        resolution = desk.prepare("retry" if is_retry else "cancel", asked, visit.operator)
+        resolution = service.prepare("retry" if is_retry else "cancel", asked, visit.operator)
     except DefinitionError as error:
         if "value" in fields and len(asked.ids) == 1:
             return letter_page(visit, asked.ids[0], str(error))  # With what was typed.
@@ -34,9 +34,9 @@ def resolve(visit: Visit) -> web.Response:
         span = {"since": resolution.order.selection.since, "until": max(g.last for g in resolution.groups)}
         pinned = fields if asked.ids else fields | span
         return visit.page("confirm.html", resolution=resolution, fields=pinned)
-    job = desk.jobs.start(resolution)
+    job = service.jobs.start(resolution)
     if not resolution.order.rate and job.ended.wait(_WAIT_SECONDS):
-        desk.hurry(_WAIT_SECONDS)
+        service.hurry(_WAIT_SECONDS)
     return visit.go_back(job.id)
 
 
@@ -49,12 +49,12 @@ def stop_job(visit: Visit) -> web.Response:
 
 def steer(visit: Visit) -> web.Response:
     node = parse(Steering, visit.fields).node
-    return _done(visit, visit.desk.steer(visit.request.match_info["verb"], node, visit.operator))
+    return _done(visit, visit.service.steer(visit.request.match_info["verb"], node, visit.operator))
 
 
 def force_breaker(visit: Visit) -> web.Response:
     place = visit.request.match_info
-    return _done(visit, visit.desk.force_breaker(place["verb"], place["name"], visit.operator))
+    return _done(visit, visit.service.force_breaker(place["verb"], place["name"], visit.operator))
 
 
 def login_page(visit: Visit) -> web.Response:
@@ -86,8 +86,8 @@ def logout(visit: Visit) -> web.Response:
 
 
 def _done(visit: Visit, said: str) -> web.Response:
-    visit.desk.hurry(_WAIT_SECONDS)
-    return visit.go_back(visit.desk.keep_notice(said))
+    visit.service.hurry(_WAIT_SECONDS)
+    return visit.go_back(visit.service.keep_notice(said))
 
 
 ROUTES: Final = [

@@ -32,7 +32,7 @@ class Refused(Exception):
 
 
 @web.middleware
-async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def check_request(request: web.Request, handler: Handler) -> web.StreamResponse:
     access = request.app[ACCESS]
     if request.path == "/healthz":  # A probe comes by whatever address the pod has, and learns nothing.
         return await handler(request)

@@ -21,32 +21,32 @@ _FIRST_READING_SECONDS: Final = 2
 
 
 def overview(visit: Visit) -> web.Response:
-    desk = visit.desk
-    desk.status_poller.wait_for(1, _FIRST_READING_SECONDS)
-    steering = desk.status.steering if desk.status else {}
+    service = visit.service
+    service.status_poller.wait_for(1, _FIRST_READING_SECONDS)
+    steering = service.status.steering if service.status else {}
     # Counted once, so that the page agrees with itself while new letters come in.
-    by_node = {node.name: desk.requests(node.name) for node in desk.target.layout.nodes}
+    by_node = {node.name: service.requests(node.name) for node in service.target.layout.nodes}
     return visit.page(
         "overview.html",
-        picture=draw(diagram_of(desk.target.layout)),
-        nodes={each.node.name: each for each in desk.nodes},
+        picture=draw(diagram_of(service.target.layout)),
+        nodes={each.node.name: each for each in service.nodes},
         requests=by_node,
         totals=sum(by_node.values(), Counter()),
         paused={
-            each.node.name for each in desk.nodes if control.pause_key(each.node.stored_name) in steering
+            each.node.name for each in service.nodes if control.pause_key(each.node.stored_name) in steering
         },
-        breakers={each.name: each for each in desk.breakers},
-        breakers_shared=are_shared(desk.target.connection),
+        breakers={each.name: each for each in service.breakers},
+        breakers_shared=are_shared(service.target.connection),
     )
 
 
 def requests(visit: Visit) -> web.Response:
-    desk, problem = visit.desk, None
-    monitor, asked = desk.monitor, parse(Listing, visit.fields)
-    desk.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
+    service, problem = visit.service, None
+    monitor, asked = service.monitor, parse(Listing, visit.fields)
+    service.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
     try:
         selection = asked.selection(asked.status)
-        if desk.letter_poller.has_succeeded:
+        if service.letter_poller.has_succeeded:
             monitor.check(selection)
     except DefinitionError as error:  # The form stays, to be mended.
         selection, problem = Selection(), str(error)
@@ -72,10 +72,10 @@ def letter(visit: Visit) -> web.Response:
 
 
 def letter_page(visit: Visit, letter_id: str, problem: str | None = None) -> web.Response:
-    desk = visit.desk
-    if desk.monitor.index.get(letter_id) is None:
-        desk.require_fresh(desk.letter_poller)
-    summary, content = desk.monitor.letter(letter_id)
+    service = visit.service
+    if service.monitor.index.get(letter_id) is None:
+        service.require_fresh(service.letter_poller)
+    summary, content = service.monitor.letter(letter_id)
     return visit.page(
         "letter.html",
         http_status=400 if problem else 200,
@@ -83,29 +83,29 @@ def letter_page(visit: Visit, letter_id: str, problem: str | None = None) -> web
         typed=visit.fields if problem else {},
         letter=summary,
         content=content,
-        value=shown_value(desk.target, content),
-        history=desk.monitor.history(summary),
-        node=next((each for each in desk.nodes if each.node.name == summary.node), None),
+        value=shown_value(service.target, content),
+        history=service.monitor.history(summary),
+        node=next((each for each in service.nodes if each.node.name == summary.node), None),
     )
 
 
 def workers(visit: Visit) -> web.Response:
-    desk = visit.desk
-    desk.status_poller.wait_for(1, _FIRST_READING_SECONDS)
-    return visit.page("workers.html", workers=desk.status.workers if desk.status else {})
+    service = visit.service
+    service.status_poller.wait_for(1, _FIRST_READING_SECONDS)
+    return visit.page("workers.html", workers=service.status.workers if service.status else {})
 
 
 def activity(visit: Visit) -> web.Response:
     asked = parse(Paging, visit.fields)
-    visit.desk.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
-    found = visit.desk.monitor.index.actions(asked.limit + 1, asked.skip)
+    visit.service.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
+    found = visit.service.monitor.index.actions(asked.limit + 1, asked.skip)
     return visit.page(
         "activity.html", asked=asked, actions=found[: asked.limit], more=len(found) > asked.limit
     )
 
 
 def lineage(visit: Visit) -> web.Response:
-    asked, target = parse(Trace, visit.fields), visit.desk.target
+    asked, target = parse(Trace, visit.fields), visit.service.target
     paths = None
     if target.layout.lineage_topic and (asked.key or asked.id):
         paths = find_paths(target, key=None if asked.id else asked.key, id=asked.id)

@@ -11,16 +11,16 @@ from aiohttp import web
 from streamproc.console import api, forms, pages
 from streamproc.console.access import Access
 from streamproc.console.inputs import MOST_BODY_BYTES
-from streamproc.console.middleware import add_headers, guard
-from streamproc.console.service import Desk
-from streamproc.console.visit import ACCESS, DESK
+from streamproc.console.middleware import add_headers, check_request
+from streamproc.console.service import Service
+from streamproc.console.visit import ACCESS, SERVICE
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.target import Target
 
 
 def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> None:
-    app = web.Application(middlewares=[guard], client_max_size=MOST_BODY_BYTES)
-    app[ACCESS], app[DESK] = access, Desk(target)
+    app = web.Application(middlewares=[check_request], client_max_size=MOST_BODY_BYTES)
+    app[ACCESS], app[SERVICE] = access, Service(target)
     app.on_response_prepare.append(add_headers)
     app.add_routes([*pages.ROUTES, *forms.ROUTES, *api.ROUTES, web.get("/healthz", _healthy)])
     app.router.add_static("/static", Path(__file__).with_name("static"))
@@ -36,7 +36,7 @@ async def _listen(app: web.Application, access: Access, on_ready: Callable[[str]
     try:
         await web.TCPSite(runner, access.host or None, access.port).start()
     except OSError as error:
-        app[DESK].close()
+        app[SERVICE].close()
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise StreamprocError(
             f"cannot listen on {access.host}:{access.port} ({reason}); give --http another address"
@@ -45,7 +45,7 @@ async def _listen(app: web.Application, access: Access, on_ready: Callable[[str]
     on_ready(f"http://{f'[{host}]' if ':' in host else host}:{port}/")
     await stopping.wait()
     await runner.cleanup()
-    if not app[DESK].close():
+    if not app[SERVICE].close():
         os._exit(0)  # A thread still waits for the broker, and closing its client under it could crash.
 
 

@@ -28,7 +28,7 @@ _PATIENCE_SECONDS: Final = 45
 _CLOSING_SECONDS: Final = 3
 
 
-class Desk:
+class Service:
     """Any thread may use it."""
 
     def __init__(self, target: Target) -> None:

@@ -12,12 +12,12 @@ from aiohttp.typedefs import Handler
 from streamproc.console.access import Access
 from streamproc.console.inputs import fields_of, form_of, json_of
 from streamproc.console.rendering import templates
-from streamproc.console.service import Desk
+from streamproc.console.service import Service
 from streamproc.ops.actions import local_operator
 from streamproc.ops.text import inert, json_line, shorten
 
 ACCESS: Final = web.AppKey("access", Access)
-DESK: Final = web.AppKey("desk", Desk)
+SERVICE: Final = web.AppKey("service", Service)
 NAME: Final = web.RequestKey("name", str)  # What the visitor calls themselves. Unset until they are let in.
 COOKIE: Final = "streamproc_session"
 
@@ -29,8 +29,8 @@ class Visit:
     back: str = "/"  # The page that a form was on.
 
     @property
-    def desk(self) -> Desk:
-        return self.request.app[DESK]
+    def service(self) -> Service:
+        return self.request.app[SERVICE]
 
     @property
     def operator(self) -> str:
@@ -45,15 +45,15 @@ class Visit:
         shared: dict[str, object] = {"signed_in": NAME in request, "access": access}
         if NAME in request:
             shared |= {
-                "desk": self.desk,
-                "layout": self.desk.target.layout,
-                "totals": self.desk.requests(),
+                "service": self.service,
+                "layout": self.service.target.layout,
+                "totals": self.service.requests(),
                 "visitor": request[NAME],
                 "csrf": access.form_token(request.cookies.get(COOKIE, "")),
                 "here": str(request.rel_url.without_query_params("notice")) if is_get else self.back,
                 "live": is_get and http_status == 200,
-                "notice": self.desk.notice(said := request.query.get("notice", "")),
-                "noticed_job": self.desk.jobs.get(said),
+                "notice": self.service.notice(said := request.query.get("notice", "")),
+                "noticed_job": self.service.jobs.get(said),
             }
         text = templates.get_template(template).render(shared | values)
         return web.Response(text=text, status=http_status, content_type="text/html")

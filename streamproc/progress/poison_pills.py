@@ -1,4 +1,4 @@
-"""Finds a record that kills the process, by taking ever fewer items between commits."""
+"""Finds a poison pill, a record that kills the process, by taking ever fewer items between commits."""
 
 from dataclasses import replace
 from typing import Final
@@ -6,17 +6,17 @@ from typing import Final
 from streamproc.progress.checkpoint import Checkpoint, Suspicion
 
 # A death may be anyone's doing, so the first two starts run at full speed. The third commits after
-# every few items, which brings the checkpoint close to the killer; later ones take one at a time.
+# every few items, which brings the checkpoint close to the poison pill; later ones take one at a time.
 NARROW_START: Final = 3
 NARROW_STRIDE: Final = 256
-# After this many strides the killer is not here, whatever died meanwhile. At the narrow stride that is
+# After this many strides the poison pill is not here, whatever died meanwhile. At the narrow stride that is
 # more items than pass between two ordinary commits.
 STRIDES_TO_CLEAR: Final = 512
 # One death could be a `kill -9` that happened to hit while the item ran.
-STRIKES_TO_CONVICT: Final = 2
+STRIKES_FOR_POISON: Final = 2
 
 
-class CrashGuard:
+class PoisonPillDetector:
     def __init__(self, checkpoint: Checkpoint, *, new_start: bool) -> None:
         """`new_start` is false when the same process goes back to the checkpoint: nobody died."""
         found = checkpoint.suspicion
@@ -30,8 +30,8 @@ class CrashGuard:
             return None
         return NARROW_STRIDE if self.suspicion.starts == NARROW_START else 1
 
-    def is_killer(self, offset: int) -> bool:
-        return offset == self.suspicion.struck and self.suspicion.strikes >= STRIKES_TO_CONVICT
+    def is_poison_pill(self, offset: int) -> bool:
+        return offset == self.suspicion.struck and self.suspicion.strikes >= STRIKES_FOR_POISON
 
     def begin_stride(self, offset: int) -> None:
         self.suspicion = replace(self.suspicion, running=offset)
@@ -49,7 +49,7 @@ class CrashGuard:
         self.suspicion = Suspicion()
 
     def end_cleanly(self) -> None:
-        """This start is not held against the partition, and mended code gets to try a killer again."""
+        """This start is not held against the partition, and mended code gets to try a poison pill again."""
         self.suspicion = Suspicion(starts=max(self.suspicion.starts - 1, 0), strides=self.suspicion.strides)
 
 

@@ -1,4 +1,4 @@
-"""Gives a node the operator and the participants that its kind and options call for.
+"""Gives a node the operator and the hooks that its kind and options call for.
 
 Features are imported only where they are used, which keeps a worker's start quick.
 """
@@ -6,7 +6,7 @@ Features are imported only where they are used, which keeps a worker's start qui
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor, ThreadExecutor
-from streamproc.runtime.observe.counts import Tally
+from streamproc.runtime.observe.counts import CommittedCounts
 from streamproc.runtime.operators.calls import Offload
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
@@ -14,7 +14,7 @@ from streamproc.topology.state_specs import WINDOWED
 
 
 def assemble(host: Host) -> tuple[Operator, Executor, Offload]:
-    host.participants.append(Tally())
+    host.hooks.append(CommittedCounts())
     plan = host.shared.plan
     if plan.graph.lineage or plan.context.tracer or otlp.is_configured("TRACES"):
         from streamproc.runtime.observe.assembly import observed
@@ -25,7 +25,7 @@ def assemble(host: Host) -> tuple[Operator, Executor, Offload]:
     if host.plan.resilience.error_limits and host.plan.node.kind != "source":
         from streamproc.runtime.error_limits import ErrorLimiter
 
-        host.participants.append(ErrorLimiter(host))
+        host.hooks.append(ErrorLimiter(host))
     if any(node.kind in WINDOWED for node in plan.layout.nodes):
         from streamproc.runtime.state.assembly import keep_time
 

@@ -15,15 +15,15 @@ from streamproc.resilience.limits import broken_limit, good_rows_until_broken, r
 from streamproc.resilience.tally import Tally
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import Item, Result
-from streamproc.runtime.core.jobs import Run
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.jobs import RecordBatch
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 
 _EXTRA: Final = "errors"
 _ERRORS: Final = frozenset({Outcome.ERROR_ROW, Outcome.SKIPPED, Outcome.DEAD_LETTERED})
 
 
-class ErrorLimiter(Participant):
+class ErrorLimiter(CommitHook):
     def __init__(self, host: Host) -> None:
         assert host.plan.resilience.error_limits
         self._host = host
@@ -31,35 +31,37 @@ class ErrorLimiter(Participant):
         self._control = host.shared.control
         self._fleet = host.shared.fleet.error_counts(host.plan.layout.group)
         self._since = self._last_resume()
-        self._tallies: dict[Lane, Tally] = {}
-        self._good: defaultdict[Lane, int] = defaultdict(int)  # Not yet tallied, which keeps them cheap.
+        self._tallies: dict[PartitionState, Tally] = {}
+        self._good: defaultdict[PartitionState, int] = defaultdict(
+            int
+        )  # Not yet tallied, which keeps them cheap.
         self._known: Mapping[str, Count] | None = None  # What the fleet said when `_total` was made.
         self._total = Tally(self._limits.window)
         self._unchecked = False
         self._uncommitted_halt: control.Entry | None = None
 
-    def assigned(self, lane: Lane) -> None:
+    def assigned(self, partition: PartitionState) -> None:
         self._follow_resume()
-        self._tallies[lane] = self._tally_of(lane.extra.get(_EXTRA))
+        self._tallies[partition] = self._tally_of(partition.extra.get(_EXTRA))
         self._known = None
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
-        self._tallies.pop(lane, None)
-        self._good.pop(lane, None)
-        self._fleet.leave(str(lane.partition))
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        self._tallies.pop(partition, None)
+        self._good.pop(partition, None)
+        self._fleet.leave(str(partition.id))
         self._known = None
 
     def settled(self, item: Item, result: Result) -> None:
         if result.outcome not in _ERRORS:
-            self._good[item.lane] += 1
+            self._good[item.partition] += 1
             return
         now = self._host.clock.now()
         self._review(now)
-        self._add(item.lane, now, rows=1, errors=1)
+        self._add(item.partition, now, rows=1, errors=1)
         self._review(now)
 
-    def harvested(self, run: Run, start: int, stop: int) -> None:
-        self._good[run.lane] += stop - start
+    def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
+        self._good[batch.partition] += stop - start
 
     def tick(self, now: float, *, held: bool) -> None:
         self._review(now)
@@ -74,15 +76,19 @@ class ErrorLimiter(Participant):
 
     def prepare(self) -> None:
         self._review(self._host.clock.now())
-        for lane, tally in self._tallies.items():
-            if lane.changed:
+        for partition, tally in self._tallies.items():
+            if partition.changed:
                 buckets = [[number, *totals] for number, totals in tally.buckets.items()]
-                lane.extra[_EXTRA] = {"since": self._since, "window": self._limits.window, "buckets": buckets}
+                partition.extra[_EXTRA] = {
+                    "since": self._since,
+                    "window": self._limits.window,
+                    "buckets": buckets,
+                }
 
     def committed(self) -> None:
         self._uncommitted_halt = None
-        for lane in self._tallies:
-            self._fleet.publish(str(lane.partition), lane.extra[_EXTRA])
+        for partition in self._tallies:
+            self._fleet.publish(str(partition.id), partition.extra[_EXTRA])
 
     def rolled_back(self) -> None:
         """The breaking row will be read again. A halt read from the topic is another object, and stays."""
@@ -105,22 +111,26 @@ class ErrorLimiter(Participant):
         if self._known is not self._fleet.known:
             self._add_up()
         while self._good:
-            lane, rows = self._good.popitem()
-            self._add(lane, now, rows=rows, errors=0)
+            partition, rows = self._good.popitem()
+            self._add(partition, now, rows=rows, errors=0)
         if self._unchecked and self._tallies and not halted:
             self._unchecked = False
             if broken := broken_limit(self._limits, self._total.totals(now)):
                 self._halt(broken, now)
 
-    def _add(self, lane: Lane, now: float, *, rows: int, errors: int) -> None:
-        self._tallies[lane].add(now, rows, errors)
+    def _add(self, partition: PartitionState, now: float, *, rows: int, errors: int) -> None:
+        self._tallies[partition].add(now, rows, errors)
         self._total.add(now, rows, errors)
         self._unchecked = True
 
     def _add_up(self) -> None:
         self._known, before = self._fleet.known, self._total.buckets
-        held = {str(lane.partition) for lane in self._tallies}
-        others = [self._tally_of(count) for partition, count in self._known.items() if partition not in held]
+        held = {str(partition.id) for partition in self._tallies}
+        others = [
+            self._tally_of(count)
+            for topic_partition, count in self._known.items()
+            if topic_partition not in held
+        ]
         self._total = Tally(self._limits.window)
         for tally in (*others, *self._tallies.values()):
             self._total.merge(tally.buckets)
@@ -137,7 +147,7 @@ class ErrorLimiter(Participant):
     def _follow_resume(self) -> None:
         if (since := self._last_resume()) != self._since:
             self._since, self._known = since, None
-            self._tallies = {lane: Tally(self._limits.window) for lane in self._tallies}
+            self._tallies = {partition: Tally(self._limits.window) for partition in self._tallies}
 
     def _last_resume(self) -> float:
         return float(self._control.entries.get(control.RESUMED, {}).get("time", 0))

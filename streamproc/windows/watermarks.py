@@ -1,4 +1,4 @@
-"""How far event time has come: where records enter, and in the marks that nodes send each other."""
+"""How far event time has come: where records enter, and in the watermarks that nodes send each other."""
 
 import json
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ class Progress(NamedTuple):
     idle: bool = False  # Then `time` follows the clock.
 
 
-class Mark(NamedTuple):
+class Watermark(NamedTuple):
     writer: str  # A node, with the topic that it reads if that is the user's.
     partition: int
     partitions: int  # How many the writer has, so that the reader waits for those it has not heard of.
@@ -32,7 +32,7 @@ class Mark(NamedTuple):
         return [self.writer, self.partition, self.partitions, *self.progress]
 
     @classmethod
-    def from_json(cls, fields: list[Any]) -> "Mark":
+    def from_json(cls, fields: list[Any]) -> "Watermark":
         writer, partition, partitions, *progress = fields
         return cls(writer, partition, partitions, Progress(*progress))
 
@@ -100,55 +100,57 @@ class Origin:
 
 
 class Upstream:
-    """The latest mark of every partition that writes to one of ours."""
+    """The latest watermark of every partition that writes to one of ours."""
 
     def __init__(self, writers: Iterable[str], saved: dict[str, Any] | None = None) -> None:
-        self._marks = {writer: [Progress()] for writer in writers}
+        self._watermarks = {writer: [Progress()] for writer in writers}
         for writer, (kinds, letters) in (saved or {}).items():
-            if writer in self._marks:
+            if writer in self._watermarks:
                 known = [Progress(time, bool(idle)) for time, idle in kinds]
                 numbers = [0] * letters if type(letters) is int else [ord(c) - _FIRST_LETTER for c in letters]
-                self._marks[writer] = [known[number] for number in numbers]
+                self._watermarks[writer] = [known[number] for number in numbers]
 
     @property
     def single(self) -> bool:
-        """Whether one partition writes here, so that marks and records come in one order."""
-        return sum(map(len, self._marks.values())) == 1
+        """Whether one partition writes here, so that watermarks and records come in one order."""
+        return sum(map(len, self._watermarks.values())) == 1
 
-    def note(self, mark: Mark) -> None:
-        """A mark from a node that no longer writes here is ignored."""
-        if (partitions := self._marks.get(mark.writer)) is not None:
-            partitions += [Progress()] * (max(mark.partitions, mark.partition + 1) - len(partitions))
-            partitions[mark.partition] = mark.progress
+    def note(self, watermark: Watermark) -> None:
+        """A watermark from a node that no longer writes here is ignored."""
+        if (partitions := self._watermarks.get(watermark.writer)) is not None:
+            partitions += [Progress()] * (
+                max(watermark.partitions, watermark.partition + 1) - len(partitions)
+            )
+            partitions[watermark.partition] = watermark.progress
 
     def progress(self) -> Progress:
-        marks = [mark for partitions in self._marks.values() for mark in partitions]
-        active = [mark for mark in marks if not mark.idle]
-        return Progress(min(active or marks).time, idle=not active)
+        watermarks = [watermark for partitions in self._watermarks.values() for watermark in partitions]
+        active = [watermark for watermark in watermarks if not watermark.idle]
+        return Progress(min(active or watermarks).time, idle=not active)
 
     def slowest(self) -> tuple[str, int] | None:
         """The writer and partition that hold the watermark where it is."""
         holding = [
-            (mark.time, writer, number)
-            for writer, partitions in self._marks.items()
-            for number, mark in enumerate(partitions)
-            if not mark.idle
+            (watermark.time, writer, number)
+            for writer, partitions in self._watermarks.items()
+            for number, watermark in enumerate(partitions)
+            if not watermark.idle
         ]
         return min(holding)[1:] if holding else None
 
     def save(self) -> dict[str, Any]:
-        """Times may be rounded down or left out to fit, which only makes the reader wait for new marks."""
+        """Times may be rounded down or left out to fit, which only makes the reader wait for new watermarks."""
         for kept in _TIMES_KEPT:
-            saved = {writer: _shortened(marks, kept) for writer, marks in self._marks.items()}
+            saved = {writer: _shortened(watermarks, kept) for writer, watermarks in self._watermarks.items()}
             if len(json.dumps(saved)) <= _SAVED_CHARACTERS:
                 return saved
         return {}
 
 
-def _shortened(marks: list[Progress], kept: int) -> list[Any]:
-    """The different marks, then a letter for each partition, or their count if all are alike."""
-    ceiling = sorted({mark.time for mark in marks})[:kept][-1]
-    rounded = [(min(time, ceiling), int(idle and kept > 1)) for time, idle in marks]
-    kinds = {mark: number for number, mark in enumerate(dict.fromkeys(rounded))}
-    letters = "".join(chr(_FIRST_LETTER + kinds[mark]) for mark in rounded)
-    return [list(map(list, kinds)), letters if len(kinds) > 1 else len(marks)]
+def _shortened(watermarks: list[Progress], kept: int) -> list[Any]:
+    """The different watermarks, then a letter for each partition, or their count if all are alike."""
+    ceiling = sorted({watermark.time for watermark in watermarks})[:kept][-1]
+    rounded = [(min(time, ceiling), int(idle and kept > 1)) for time, idle in watermarks]
+    kinds = {watermark: number for number, watermark in enumerate(dict.fromkeys(rounded))}
+    letters = "".join(chr(_FIRST_LETTER + kinds[watermark]) for watermark in rounded)
+    return [list(map(list, kinds)), letters if len(kinds) > 1 else len(watermarks)]

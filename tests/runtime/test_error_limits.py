@@ -138,13 +138,13 @@ def test_a_window_forgets_old_errors():
 def test_a_halt_whose_commit_fails_is_taken_back_with_its_row(monkeypatch):
     script = Script({1: "PS"})
     with Driver(one_node(script, on_item_failure="skip", error_limits=ErrorLimits(max_errors=0))) as driver:
-        session = driver._loops[0].session
+        member = driver._tasks[0].member
 
         def refuse_once(*_):
             monkeypatch.undo()
             raise WriteFailed("refused")
 
-        monkeypatch.setattr(session._producer, "commit", refuse_once)
+        monkeypatch.setattr(member._producer, "commit", refuse_once)
         driver.send("in", *keyed([1, 2]))
         session.mend(at_once=True)
         driver.advance()

@@ -39,8 +39,8 @@ def results(driver):
 
 def kept(driver, node):
     """What lineage holds in the node's state."""
-    (host,) = (loop.host for loop in driver._loops if loop.host.name == node)
-    store = host.observer.store_of(next(iter(host.lanes.values())))
+    (host,) = (task.host for task in driver._tasks if task.host.name == node)
+    store = host.observer.store_of(next(iter(host.partitions.values())))
     return list(store.scan(LINEAGE, LINEAGE + b"\xff"))
 
 

@@ -1,13 +1,13 @@
 import json
 
-from streamproc.windows.watermarks import NEVER, Mark, Progress, Upstream
+from streamproc.windows.watermarks import NEVER, Progress, Upstream, Watermark
 
 
 def upstream(*partitions):
     marks = Upstream(["a"])
     for number, progress in enumerate(partitions):
         if progress:
-            marks.note(Mark("a", number, len(partitions), progress))
+            marks.note(Watermark("a", number, len(partitions), progress))
     return marks
 
 
@@ -26,7 +26,7 @@ def test_the_marks_of_any_number_of_writers_fit_a_checkpoint():
         marks = Upstream(names := [f"writer-{number}" for number in range(writers)])
         for name in names:
             for number in range(partitions):
-                marks.note(Mark(name, number, partitions, Progress(1_700_000_000_000 + number)))
+                marks.note(Watermark(name, number, partitions, Progress(1_700_000_000_000 + number)))
         assert len(saved := json.dumps(marks.save())) <= 800
         assert Upstream(names, json.loads(saved)).progress().time <= marks.progress().time
 
@@ -38,5 +38,5 @@ def test_the_marks_of_500_partitions_fit_a_checkpoint_and_never_come_back_ahead(
     restored = Upstream(["a"], json.loads(saved))
     for number in range(499):
         assert restored.progress().time <= start + number
-        restored.note(Mark("a", number, 500, Progress(2 * start)))
+        restored.note(Watermark("a", number, 500, Progress(2 * start)))
     assert start < restored.progress().time <= start + 499

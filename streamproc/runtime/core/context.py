@@ -14,8 +14,8 @@ from streamproc.runtime.core.inlets import Inlets
 from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.outbox import Outbox
 from streamproc.runtime.core.outputs import Outputs
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.worker.rollout import Rollout
 from streamproc.topology.plan import NodePlan, Plan
@@ -42,7 +42,7 @@ class Shared:
     alone: threading.Lock = field(default_factory=threading.Lock)  # Held while a suspect item runs.
     # Windowed nodes that are to close all their windows, once they have read this far.
     flushes: dict[str, Mapping[Partition, int]] = field(default_factory=dict)
-    convictions: int = 0  # Records found to kill the process.
+    poison_pills: int = 0  # Records found to kill the process.
     problems: list[str] = field(default_factory=list)  # They make `--until-done` exit with 1.
 
 
@@ -61,15 +61,15 @@ class Host:
         self.inlets = Inlets(plan)
         self.outputs = Outputs(plan, shared.record_limits)
         self.outbox = Outbox()
-        self.lanes: dict[Partition, Lane] = {}
-        self.participants: list[Participant] = []
+        self.partitions: dict[Partition, PartitionState] = {}
+        self.hooks: list[CommitHook] = []
         self.observer: Observer | None = None  # Only with lineage or tracing.
         self.wake = threading.Event()  # Any thread may set it, to end the loop's wait for the executor.
 
     def context_of(self, item: Item, state: object = None, attempt: int | None = None) -> Context:
         return Context(
             self.scope,
-            item.lane.partition,
+            item.partition.id,
             item.message,
             self.inlets.of(item).key_codec.decode,
             item.envelope,

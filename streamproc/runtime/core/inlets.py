@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.connectors.typed import decoder
 from streamproc.model.records import Message
-from streamproc.runtime.core.items import Flow, Item
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.items import Continuation, Item
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.plan import Inlet, NodePlan
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ class Inlets:
         self._by_topic = plan.inlets
         # Gives a record's event time in milliseconds from its decoded value, where one is declared.
         # It runs in the executor, and what it raises is the item's failure.
-        self.stamp: Callable[[Lane, Message, Any], int] | None = None
+        self.stamp: Callable[[PartitionState, Message, Any], int] | None = None
         self.source_time: SourceTime | None = None  # The same for the rows of a source.
         self.annotation: Any = Any  # The type that the node's code gets.
 
@@ -29,21 +29,21 @@ class Inlets:
         """A manual retry is still in the format of the topic that it first came from."""
         if item.envelope and (first := self._by_topic.get(item.envelope.get("retry", {}).get("topic"))):
             return first
-        return self._by_topic[item.lane.partition.topic]
+        return self._by_topic[item.partition.id.topic]
 
     def decoders(self, annotation: Any) -> Decoders:
         self.annotation = annotation
         return {topic: decoder(inlet.codec, annotation) for topic, inlet in self._by_topic.items()}
 
-    def decode(self, flow: Flow, decoders: Decoders) -> Any:
-        """Also sets the flow's timestamp. A tombstone gives `None`, as JSON's null does."""
-        item = flow.item
+    def decode(self, continuation: Continuation, decoders: Decoders) -> Any:
+        """Also sets the continuation's timestamp. A tombstone gives `None`, as JSON's null does."""
+        item = continuation.item
         if "unreadable" in item.envelope:
             raise unreadable_error(item.envelope)
         data = item.message.value()
         value = None if data is None else decoders[self.of(item).topic](data)
         if self.stamp and data is not None:
-            flow.timestamp = self.stamp(item.lane, item.message, value)
+            continuation.timestamp = self.stamp(item.partition, item.message, value)
         else:
-            flow.timestamp = item.message.timestamp()[1]
+            continuation.timestamp = item.message.timestamp()[1]
         return value

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from streamproc.model.envelope import ENVELOPE, Envelope, unseal
 from streamproc.model.records import Headers, Message, Outcome, Row
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
 
 if TYPE_CHECKING:
@@ -36,54 +36,54 @@ class Status(Enum):
     RUNNING = auto()  # Or queued in the executor.
     WAITING = auto()  # For its next attempt.
     HELD = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
-    GONE = auto()  # Settled, or given up with its lane.
+    GONE = auto()  # Settled, or given up with its partition.
 
 
 class Item:
     __slots__ = (
         "account",
         "attempts",
+        "continuation",
         "envelope",
         "error",
-        "flow",
         "headers",
-        "lane",
-        "line",
         "message",
         "offset",
+        "ordering_key",
+        "partition",
         "refused_at",
         "since",
         "status",
     )
 
-    def __init__(self, lane: Lane, message: Message) -> None:
-        self.lane = lane
+    def __init__(self, partition: PartitionState, message: Message) -> None:
+        self.partition = partition
         self.message = message
         self.offset = message.offset()
         self.envelope = NO_ENVELOPE
         self.headers: Headers | None = message.headers()  # The user's own.
-        if self.headers and lane.own and self.headers[0][0] == ENVELOPE:
+        if self.headers and partition.own and self.headers[0][0] == ENVELOPE:
             self.envelope, self.headers = unseal(self.headers)
-        self.line: Hashable = None  # What it shares with the items that it must not overtake.
+        self.ordering_key: Hashable = None  # What it shares with the items that it must not overtake.
         self.status = Status.GONE
         self.since = 0.0  # When it entered the window.
         self.attempts = 0  # Those that failed.
         self.error: BaseException | None = None  # The last attempt's.
-        self.flow: Flow | None = None  # Where the next attempt goes on.
+        self.continuation: Continuation | None = None  # Where the next attempt goes on.
         self.account: Account | None = None
         self.refused_at: float | None = None  # Since when a breaker has kept it waiting.
 
-    def begin_attempt(self) -> "Flow":
+    def begin_attempt(self) -> "Continuation":
         self.status, self.refused_at = Status.RUNNING, None
-        if (flow := self.flow) is None:
-            self.flow = flow = Flow(self)
+        if (continuation := self.continuation) is None:
+            self.continuation = continuation = Continuation(self)
         else:
-            flow.result = flow.error = flow.excused = flow.replay = None
-            flow.called = False
-        return flow
+            continuation.result = continuation.error = continuation.excused = continuation.replay = None
+            continuation.called = False
+        return continuation
 
 
-class Flow:
+class Continuation:
     """An item's way through the steps. The executor owns it for the length of a job.
 
     A job leaves it with a `result`, with an `error`, or with neither if an earlier item held it back.

@@ -4,8 +4,8 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamproc.model.records import Message, Row
-from streamproc.runtime.core.items import Flow, Item, Result
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.items import Continuation, Item, Result
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
 
 if TYPE_CHECKING:
@@ -27,18 +27,20 @@ class Job:
         return False
 
 
-class Run(Job):
-    """Consecutive records of one lane, on the fast path. It may end before its last message."""
+class RecordBatch(Job):
+    """Consecutive records of one partition, on the fast path. It may end before its last message."""
 
-    def __init__(self, lane: Lane, messages: list[Message]) -> None:
-        self.lane = lane
+    def __init__(self, partition: PartitionState, messages: list[Message]) -> None:
+        self.partition = partition
         self.messages = messages
-        # One entry for each message, in order, and the loop takes them while the run goes on.
+        # One entry for each message, in order, and the loop takes them while the batch goes on.
         # A bare row is a processed item's only write, to the operator's `topic`.
         self.results: list[Row | Result] = []
         self.plain = True  # Cleared before the first `Result` is appended.
         self.harvested = 0
-        self.failure: Flow | None = None  # Of the message after the last result. See `record_outcome`.
+        self.failure: Continuation | None = (
+            None  # Of the message after the last result. See `record_outcome`.
+        )
         self.stopped = False  # The loop wants it to end soon.
         self.began = 0.0  # `time.monotonic()`, or 0 while it is queued.
         self.weight = 0  # Bytes of large or many outputs so far.
@@ -55,18 +57,18 @@ class Attempt(Job):
     timed_out = False
     ghosts: "list[Item] | tuple[()]" = ()  # They keep its keys once it is abandoned.
 
-    def __init__(self, flows: list[Flow]) -> None:
-        self.flows = flows
+    def __init__(self, continuations: list[Continuation]) -> None:
+        self.continuations = continuations
 
     @property
     def failed(self) -> bool:
-        for flow in self.flows:  # noqa: SIM110 (a generator costs a microsecond for each item)
-            if flow.error is not None or (flow.excused and self.ticket):
+        for continuation in self.continuations:
+            if continuation.error is not None or (continuation.excused and self.ticket):
                 return True
         return False
 
 
-class Task(Job):
+class ControlJob(Job):
     """Other work for users' code, such as opening resources. The loop calls `then` with its error, if any."""
 
     def __init__(

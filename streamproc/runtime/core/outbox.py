@@ -33,7 +33,7 @@ class Outbox:
             self._rows = defaultdict(list)
 
     def flush(self, producer: Producer) -> None:
-        """Between fences, rows placed by key go first, so that a mark follows the records it speaks for."""
+        """Between fences, rows placed by key go first, so that a watermark follows the records it speaks for."""
         self.fence()
         parts, self._fenced = self._fenced, []
         for rows in parts:

@@ -8,49 +8,49 @@ from streamproc.model.records import Message, Outcome, Partition
 from streamproc.progress import checkpoint as checkpoints
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.progress.key_order import KeyOrder
-from streamproc.progress.poison_pills import CrashGuard
+from streamproc.progress.poison_pills import PoisonPillDetector
 from streamproc.progress.replay_window import ReplayWindow
 
 if TYPE_CHECKING:
     from streamproc.runtime.core.items import Item
-    from streamproc.runtime.core.jobs import Run
+    from streamproc.runtime.core.jobs import RecordBatch
 
 
-class Track:
-    """The order of a partition's keys. It outlives a lane, because a call may.
+class KeyQueues:
+    """The order of a partition's keys. It outlives a partition, because a call may.
 
-    In a node with state, the lanes of one partition number share a track, as they share the state.
+    In a node with state, the partitions of one partition number share a track, as they share the state.
     """
 
     def __init__(self) -> None:
         self.order: KeyOrder[Item] = KeyOrder()
-        self.run: Run | None = None  # While one is under way, nothing else enters.
+        self.batch: RecordBatch | None = None  # While one is under way, nothing else enters.
 
 
-class Lane:
+class PartitionState:
     """Lasts from an assignment to its end, or to a failed commit. Only the node's loop changes it."""
 
     def __init__(
         self,
         partition: Partition,
         checkpoint: Checkpoint,
-        track: Track,
+        key_queues: KeyQueues,
         *,
         own: bool,
         window_limit: int,
         new_start: bool,
     ) -> None:
-        self.partition = partition
+        self.id = partition
         self.own = own  # Of the node's `.in` topic, the only place where an envelope is believed.
-        self.track = track
+        self.key_queues = key_queues
         self.window = ReplayWindow(window_limit, checkpoint)
-        self.guard = CrashGuard(checkpoint, new_start=new_start)
+        self.detector = PoisonPillDetector(checkpoint, new_start=new_start)
         self.counts: Counter[Outcome] = Counter(checkpoint.counts)
-        self.extra: dict[str, Any] = dict(checkpoint.extra)  # Participants' positions. Set `changed` too.
+        self.extra: dict[str, Any] = dict(checkpoint.extra)  # Hooks' positions. Set `changed` too.
         self.attempts = dict(checkpoint.attempts)  # Failed attempts of unsettled items, by offset.
         self.backlog: list[Message] = []  # Read, and neither settled nor in the window.
         self.items: dict[int, Item] = {}  # Those in the window, by offset.
-        self.marks: deque[tuple[int, Any]] = deque()  # In the window too, until all before them settle.
+        self.watermarks: deque[tuple[int, Any]] = deque()  # In the window too, until all before them settle.
         self.bytes = 0  # Of the values in `backlog` and `items`.
         self.end = checkpoint.offset  # The next offset to read.
         self.caught_up = False
@@ -86,9 +86,9 @@ class Lane:
 
     def to_commit(self) -> Commit:
         offset = self.window.offset
-        self.guard.reached(offset)
+        self.detector.reached(offset)
         span, unsettled = self.window.beyond_checkpoint()
         found = Checkpoint(
-            offset, span, unsettled, self.counts, self.attempts, self.guard.suspicion, self.extra
+            offset, span, unsettled, self.counts, self.attempts, self.detector.suspicion, self.extra
         )
         return Commit(offset, checkpoints.encode(found))

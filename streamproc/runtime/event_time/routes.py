@@ -1,4 +1,4 @@
-"""Which way event time travels through a topology: who sends marks to whom, and about which windows."""
+"""Which way event time travels through a topology: who sends watermarks to whom, and about which windows."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,7 @@ def rules_of(topic: UserTopic) -> EventTime:
 
 
 def writer_name(node: NodePlan, topic: str) -> str:
-    """What marks call the node's partitions of one topic. A windowed node has one watermark for all."""
+    """What watermarks call the node's partitions of one topic. A windowed node has one watermark for all."""
     name = node.layout.stored_name
     return name if topic == node.layout.in_topic or node.node.kind in WINDOWED else f"{name}:{topic}"
 
@@ -49,7 +49,7 @@ def readers_of(plan: Plan, node: NodePlan) -> Iterator[NodePlan]:
 
 
 def windows_closed_by(plan: Plan, reader: NodePlan) -> set[Window]:
-    """The windows, here and further on, that wait for the marks which this node reads."""
+    """The windows, here and further on, that wait for the watermarks which this node reads."""
     return set() if own_time(reader) else windows_from(plan, reader)
 
 

@@ -8,28 +8,28 @@ from streamproc.connectors.typed import decoder
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Row
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.event_time import routes
-from streamproc.runtime.event_time.emitter import TIME, Announcer, marked_readers
+from streamproc.runtime.event_time.emitter import TIME, WatermarkEmitter, watermark_readers
 from streamproc.runtime.event_time.stamps import Stamper
 from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime
 from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress
 
 
-class SourceTime(Participant):
+class SourceTime(CommitHook):
     """The source calls `stamp` as it reads, and sets `waiting` and calls `enter` on the loop."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
         self._rules = host.plan.node.event_time or EventTime()
-        self._readers = marked_readers(host)
+        self._readers = watermark_readers(host)
         self._ends = Ends(routes.windows_from(host.shared.plan, host.plan))
         annotation = parameter_type(self._rules.extractor)
         self._stamper = Stamper(self._rules, host.clock, JSON, annotation)
         self._decode = decoder(JSON, annotation)
-        self._held: tuple[Lane, Origin, Announcer] | None = None
+        self._held: tuple[PartitionState, Origin, WatermarkEmitter] | None = None
         self._chunks = 0
         self.waiting = False  # It has nothing to give for now.
 
@@ -39,10 +39,10 @@ class SourceTime(Participant):
         return self._stamper.time_of(value, None, timestamp or int(self._host.clock.now() * 1000)) or 1
 
     def enter(self, rows: Sequence[Row | None], write: Callable[[slice], None]) -> None:
-        """Have the rows written, each straggler behind the mark that makes it late."""
+        """Have the rows written, each straggler behind the watermark that makes it late."""
         start = 0
         if self._held and rows:
-            _, origin, announcer = self._held
+            _, origin, emitter = self._held
             self._chunks += 1
             highest = NEVER
             for place, row in enumerate(rows):
@@ -50,20 +50,20 @@ class SourceTime(Participant):
                     continue  # It has no event time.
                 if row[2] > highest:
                     origin.passed(highest := row[2])
-                if row[2] < origin.time and announcer.owes_mark_before(row[2], origin.time):
+                if row[2] < origin.time and emitter.owes_watermark_before(row[2], origin.time):
                     write(slice(start, place))
-                    announcer.announce(Progress(origin.time))
+                    emitter.emit(Progress(origin.time))
                     self._host.outbox.fence()
                     start = place
         write(slice(start, None))
 
-    def assigned(self, lane: Lane) -> None:
+    def assigned(self, partition: PartitionState) -> None:
         if self._readers:
-            said = Progress(*lane.extra.get(TIME, ()))
-            announcer = Announcer(self._host, self._readers, lane.partition, said)
-            self._held = lane, Origin(self._rules, self._ends, said.time), announcer
+            said = Progress(*partition.extra.get(TIME, ()))
+            emitter = WatermarkEmitter(self._host, self._readers, partition.id, said)
+            self._held = partition, Origin(self._rules, self._ends, said.time), emitter
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._held = None
 
     def tick(self, now: float, *, held: bool) -> None:
@@ -79,10 +79,10 @@ class SourceTime(Participant):
 
     def prepare(self) -> None:
         if self._held:
-            lane, origin, announcer = self._held
-            announcer.announce(origin.progress())
-            if (saved := [origin.time, int(origin.progress().idle)]) != lane.extra.get(TIME):
-                lane.extra[TIME], lane.changed = saved, True
+            partition, origin, emitter = self._held
+            emitter.emit(origin.progress())
+            if (saved := [origin.time, int(origin.progress().idle)]) != partition.extra.get(TIME):
+                partition.extra[TIME], partition.changed = saved, True
 
     def report(self) -> Mapping[str, Any]:
         time = self._held[1].progress().time if self._held else NEVER

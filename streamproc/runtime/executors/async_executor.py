@@ -12,7 +12,7 @@ from typing import Any
 import uvloop
 
 from streamproc.model.clock import Clock
-from streamproc.runtime.core.jobs import Attempt, Job, Task
+from streamproc.runtime.core.jobs import Attempt, ControlJob, Job
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor
 
@@ -102,7 +102,7 @@ class AsyncExecutor(Executor):
 
 
 async def _work(job: Job) -> None:
-    assert isinstance(job, Task)
+    assert isinstance(job, ControlJob)
     await job.work()
 
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import Final
 
 from streamproc.model.clock import Clock
-from streamproc.runtime.core.jobs import Attempt, Job, Run, Task, drive
+from streamproc.runtime.core.jobs import Attempt, ControlJob, Job, RecordBatch, drive
 from streamproc.runtime.core.seams import Operator
 
-_WORTH_A_TURN: Final = 100
+_WORTH_A_WAKE: Final = 100
 
 
 class Executor:
@@ -41,9 +41,9 @@ class Executor:
                 taken.append(self.queue.popleft())
         except IndexError:
             pass
-        if tasks := [job for job in taken if isinstance(job, Task)]:
+        if tasks := [job for job in taken if isinstance(job, ControlJob)]:
             self.submit(tasks)
-        return [job for job in taken if not isinstance(job, Task)]
+        return [job for job in taken if not isinstance(job, ControlJob)]
 
     def interrupt(self, job: Job) -> None:
         """Cancel the job's call, if that can be done."""
@@ -68,7 +68,7 @@ class Executor:
         self.running.discard(job)
         self.finished.append(job)
         # A turn of the loop has a fixed cost, so while the slots have work queued, successes add up first.
-        can_wait = type(job) is Attempt and job.release is None and len(self.finished) < _WORTH_A_TURN
+        can_wait = type(job) is Attempt and job.release is None and len(self.finished) < _WORTH_A_WAKE
         if not (can_wait and len(self.queue) >= self.slots) and not self._wake.is_set():
             self._wake.set()
 
@@ -105,15 +105,15 @@ class ThreadExecutor(Executor):
                 released.clear()
                 job.release = released.set
             self._hand_back(job)
-            del job  # Or an idle thread would keep a whole run alive.
+            del job  # Or an idle thread would keep a whole batch alive.
             while parked and not released.wait(1) and not self._closed:
                 pass
 
     def _execute(self, job: Job) -> None:
-        if isinstance(job, Run):
+        if isinstance(job, RecordBatch):
             job.began = time.monotonic()
-            self._operator.run(job)
+            self._operator.process_batch(job)
         elif isinstance(job, Attempt):
             drive(self._operator.attempt(job))
-        elif isinstance(job, Task):
+        elif isinstance(job, ControlJob):
             drive(job.work())

@@ -23,7 +23,7 @@ def observed(host: Host, make_operator: Callable[[Host], Operator]) -> tuple[Ope
     """The operator to run, and the one of the node's kind inside it, which is made knowing its observer."""
     options = host.shared.plan.graph.lineage
     host.observer = Observer(host, Recorder(host, options) if options else None, _spans(host))
-    host.participants.append(host.observer)
+    host.hooks.append(host.observer)
     inner = make_operator(host)
     if options and isinstance(inner, BatchPipeline):
         inner.on_mismatch = partial(_mismatch, host, options)

@@ -7,7 +7,7 @@ from zlib import crc32
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import Item, Write
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.state.store import Store
@@ -36,18 +36,18 @@ _SLOT_BYTES: Final = 5  # A join's entry ends with its side, or 255 for the last
 class Contributions:
     """It takes only `get` and `put`, because a scan after each new entry would sort the store's cache."""
 
-    def __init__(self, host: Host, recorder: Recorder, store_of: Callable[[Lane], Store]) -> None:
+    def __init__(self, host: Host, recorder: Recorder, store_of: Callable[[PartitionState], Store]) -> None:
         self._recorder = recorder
         self._store_of = store_of
         self._group = host.plan.layout.group
         self._window = routes.window_of(host.plan)
         self.is_join = host.plan.node.kind == "join"
         # By offset, the event time of each item in the executor, and the watermark that it met.
-        self.times: dict[Lane, dict[int, tuple[int, int]]] = {}
+        self.times: dict[PartitionState, dict[int, tuple[int, int]]] = {}
 
     def add(self, item: Item, id: str) -> None:
-        store, key = self._store_of(item.lane), item.message.key()
-        time, ends = self._windows_of(item.lane, item.message)
+        store, key = self._store_of(item.partition), item.message.key()
+        time, ends = self._windows_of(item.partition, item.message)
         if self.is_join:
             for name in _sides(ends, key, SIDES.index(item.envelope["side"])):
                 _append(store, name, id.encode())
@@ -60,7 +60,7 @@ class Contributions:
 
     def partners(self, item: Item) -> list[str]:
         """The sampled items that a join has just paired this one with."""
-        store, (_, ends) = self._store_of(item.lane), self._windows_of(item.lane, item.message)
+        store, (_, ends) = self._store_of(item.partition), self._windows_of(item.partition, item.message)
         names = _sides(ends, item.message.key(), 1 - SIDES.index(item.envelope["side"]))
         return list(dict.fromkeys(id.decode() for name in names for id in _members(store, name)))
 
@@ -84,8 +84,8 @@ class Contributions:
         id = f"{self._group}:{key_text(key)}:{start}:{end}{suffix}"
         return self._recorder.made(id, "emitted", facts, writes)
 
-    def _windows_of(self, lane: Lane, message: Message) -> tuple[int, Sequence[int]]:
-        time, watermark = self.times[lane][message.offset()]
+    def _windows_of(self, partition: PartitionState, message: Message) -> tuple[int, Sequence[int]]:
+        time, watermark = self.times[partition][message.offset()]
         return time, () if isinstance(self._window, Session) else self._window.open_ends(time, watermark)
 
 

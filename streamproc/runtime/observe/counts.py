@@ -1,25 +1,25 @@
-"""What this worker has committed. A lane's own counts include those of the partition's earlier owners."""
+"""What this worker has committed. A partition's own counts include those of the partition's earlier owners."""
 
 from collections import Counter
 
 from streamproc.model.records import Outcome
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 
 
-class Tally(Participant):
+class CommittedCounts(CommitHook):
     def __init__(self) -> None:
-        self._counted: dict[Lane, Counter[Outcome]] = {}
+        self._counted: dict[PartitionState, Counter[Outcome]] = {}
         self.totals = dict.fromkeys(Outcome, 0)  # Any thread may read it.
 
-    def assigned(self, lane: Lane) -> None:
-        self._counted[lane] = lane.counts.copy()
+    def assigned(self, partition: PartitionState) -> None:
+        self._counted[partition] = partition.counts.copy()
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
-        del self._counted[lane]
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        del self._counted[partition]
 
     def committed(self) -> None:
-        for lane, counted in self._counted.items():
-            for outcome, count in lane.counts.items():
+        for partition, counted in self._counted.items():
+            for outcome, count in partition.counts.items():
                 self.totals[outcome] += count - counted[outcome]
                 counted[outcome] = count

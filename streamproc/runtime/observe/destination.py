@@ -10,7 +10,7 @@ from typing import Any, Final
 from streamproc.model.errors import describe
 from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.telemetry.lineage import Lineage, LineageRecord, encode_record
 
 MOST_WAITING: Final = 50_000
@@ -20,13 +20,13 @@ _CLOSING_SHARE: Final = 0.2  # Of the grace period.
 def destination(host: Host, options: Lineage) -> Callable[[Mapping[str, Any]], None]:
     plan = host.shared.plan
     if sink := options.sink or plan.context.lineage_sink:
-        host.participants.append(feeder := SinkFeeder(host, sink))
+        host.hooks.append(feeder := SinkFeeder(host, sink))
         return feeder.add
     topic, outbox = str(plan.layout.lineage_topic), host.outbox
     return lambda facts: outbox.extend(topic, [(encode_record(facts), facts["id"].encode(), 0, None)])
 
 
-class SinkFeeder(Participant):
+class SinkFeeder(CommitHook):
     """The sink hears only of what is committed, so a crash may cost it records but never repeats one."""
 
     def __init__(self, host: Host, sink: Callable[[LineageRecord], object]) -> None:
@@ -50,7 +50,7 @@ class SinkFeeder(Participant):
         self._uncommitted = []
 
     def tick(self, now: float, *, held: bool) -> None:
-        if self._uncommitted and not any(lane.changed for lane in self._host.lanes.values()):
+        if self._uncommitted and not any(partition.changed for partition in self._host.partitions.values()):
             self._host.outbox.urgent = True  # A refused request changes no checkpoint.
         while self._handed and self._handed[0][0].done():
             self._waiting -= self._handed.popleft()[1]

@@ -10,9 +10,9 @@ from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Headers, Message, Outcome, Row
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import Item, Result, Write
-from streamproc.runtime.core.jobs import Run
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.jobs import RecordBatch
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
@@ -26,48 +26,48 @@ _HEADERS: Final = methodcaller("headers")
 
 
 class _Picks(NamedTuple):
-    indexes: list[int]  # Of the run's messages that may be sampled, last first. Harvests use them up.
+    indexes: list[int]  # Of the batch's messages that may be sampled, last first. Harvests use them up.
     began: float
     began_ns: int
 
 
-class Observer(Participant):
-    store_of: "Callable[[Lane], Store]"  # Set in a node with state.
+class Observer(CommitHook):
+    store_of: "Callable[[PartitionState], Store]"  # Set in a node with state.
 
     def __init__(self, host: Host, recorder: Recorder | None, spans: "Spans | None") -> None:
         self._host = host
         self.recorder = recorder
         self.spans = spans
         self.topic = ""  # The operator's.
-        self._visits: dict[Lane, dict[int, Visit]] = {}
-        self._picks: WeakKeyDictionary[Run, _Picks] = WeakKeyDictionary()
+        self._visits: dict[PartitionState, dict[int, Visit]] = {}
+        self._picks: WeakKeyDictionary[RecordBatch, _Picks] = WeakKeyDictionary()
         self._origins = Origins(host, recorder, spans)
         self._refused = self._told = 0
         self._contributions = None
         if recorder and host.plan.node.kind in WINDOWED:
             from streamproc.runtime.observe.contributions import Contributions
 
-            self._contributions = Contributions(host, recorder, lambda lane: self.store_of(lane))
+            self._contributions = Contributions(host, recorder, lambda partition: self.store_of(partition))
 
     # In the executor.
 
-    def pick(self, run: Run) -> list[int]:
+    def pick(self, batch: RecordBatch) -> list[int]:
         """The indexes of the messages that `visit` has to be asked about."""
-        lane, messages, spans = run.lane, run.messages, self.spans
+        partition, messages, spans = batch.partition, batch.messages, self.spans
         found: set[int] = set(range(len(messages)) if spans and spans.sees_all else ())
-        if self.recorder and not lane.own:
-            found.update(self.recorder.sampler.among(lane.partition, messages))
-        if spans and spans.roots and not lane.own:
-            found.update(spans.roots.among(lane.partition, messages))
-        if (lane.own or spans) and any(map(_HEADERS, messages)):
+        if self.recorder and not partition.own:
+            found.update(self.recorder.sampler.among(partition.id, messages))
+        if spans and spans.roots and not partition.own:
+            found.update(spans.roots.among(partition.id, messages))
+        if (partition.own or spans) and any(map(_HEADERS, messages)):
             headers = enumerate(map(_HEADERS, messages))
             found.update(index for index, each in headers if each and self._may_concern(each))
-        self._picks[run] = _Picks(sorted(found, reverse=True), self._host.clock.now(), time.time_ns())
+        self._picks[batch] = _Picks(sorted(found, reverse=True), self._host.clock.now(), time.time_ns())
         return sorted(found)
 
     def visit(self, item: Item, since: _Picks | None = None) -> Visit | None:
         """The item's visit, which begins now if it has to. `None` if the item is not sampled."""
-        visits = self._visits.get(item.lane)
+        visits = self._visits.get(item.partition)
         if visits is None or "mark" in item.envelope:
             return None
         if visit := visits.get(item.offset):
@@ -103,11 +103,11 @@ class Observer(Participant):
         if visit.trail is None:
             visit.trail, visit.sampled = self.recorder.new_trail(item), False
         visit.contributors = contributors
-        self._visits.get(item.lane, {})[item.offset] = visit
+        self._visits.get(item.partition, {})[item.offset] = visit
 
-    def timed(self, lane: Lane, message: Message, time: int, watermark: int) -> None:
+    def timed(self, partition: PartitionState, message: Message, time: int, watermark: int) -> None:
         """An aggregate or a join has read an item's event time."""
-        if self._contributions and (times := self._contributions.times.get(lane)) is not None:
+        if self._contributions and (times := self._contributions.times.get(partition)) is not None:
             times[message.offset()] = time, watermark
 
     def refused(self) -> None:
@@ -116,17 +116,17 @@ class Observer(Participant):
 
     # On the loop.
 
-    def assigned(self, lane: Lane) -> None:
+    def assigned(self, partition: PartitionState) -> None:
         if self._host.plan.node.kind != "source":  # Its items are its own requests, which then enter.
-            self._visits[lane] = {}
+            self._visits[partition] = {}
         if self._contributions:
-            self._contributions.times[lane] = {}
+            self._contributions.times[partition] = {}
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         if self._contributions:
-            del self._contributions.times[lane]
-        for offset, visit in list(self._visits.pop(lane, {}).items()):
-            if self.spans and visit.span and (item := lane.items.get(offset)):
+            del self._contributions.times[partition]
+        for offset, visit in list(self._visits.pop(partition, {}).items()):
+            if self.spans and visit.span and (item := partition.items.get(offset)):
                 self.note_error(item, visit)
                 self.spans.end(visit.span, item, None)
 
@@ -150,45 +150,47 @@ class Observer(Participant):
 
     def settling(self, item: Item, result: Result) -> Result:
         """Records how the item ends. Returns its result with the outputs marked for the next node."""
-        if item.flow is None:  # It may never have reached the executor.
+        if item.continuation is None:  # It may never have reached the executor.
             self.visit(item)
         result = self._leave(item, result)
         if self._contributions:
-            self._contributions.times[item.lane].pop(item.offset, None)
+            self._contributions.times[item.partition].pop(item.offset, None)
         return result
 
-    def harvesting(self, run: Run, start: int, stop: int) -> None:
-        """As `settling`, for these of the run's results, which are changed in place."""
-        if (picks := self._picks.get(run)) is None:
+    def harvesting(self, batch: RecordBatch, start: int, stop: int) -> None:
+        """As `settling`, for these of the batch's results, which are changed in place."""
+        if (picks := self._picks.get(batch)) is None:
             return
         indexes = set()
         while picks.indexes and picks.indexes[-1] < stop:
             indexes.add(picks.indexes.pop())
         if self._contributions and self._contributions.is_join:  # Any pair may have a sampled other side.
-            indexes.update(index for index in range(start, stop) if cast("Result", run.results[index]).writes)
+            indexes.update(
+                index for index in range(start, stop) if cast("Result", batch.results[index]).writes
+            )
         for index in sorted(indexes):
-            self.visit(item := Item(run.lane, run.messages[index]), picks)
-            self._replace(run, index, item)
+            self.visit(item := Item(batch.partition, batch.messages[index]), picks)
+            self._replace(batch, index, item)
         if self._contributions:
-            self._contributions.times[run.lane].clear()
+            self._contributions.times[batch.partition].clear()
 
     def failed(self, item: Item, error: BaseException) -> None:
         """The item fails its node. It stays unsettled."""
         if self.recorder and (visit := self.visit(item)) and visit.trail:
             self.recorder.failed(item, visit, error)
 
-    def _replace(self, run: Run, index: int, item: Item) -> None:
-        if type(result := run.results[index]) is Result:
-            run.results[index] = self._leave(item, result)
+    def _replace(self, batch: RecordBatch, index: int, item: Item) -> None:
+        if type(result := batch.results[index]) is Result:
+            batch.results[index] = self._leave(item, result)
         else:
             bare = Result(Outcome.PROCESSED, [(self.topic, cast("Row", result))])
-            run.results[index] = self._leave(item, bare).writes[0][1]
+            batch.results[index] = self._leave(item, bare).writes[0][1]
 
     def _leave(self, item: Item, result: Result) -> Result:
         windows = self._contributions if result.outcome is Outcome.PROCESSED else None
         if windows and windows.is_join and result.writes and (partners := windows.partners(item)):
             self.follow(item, partners)
-        if (visit := self._visits.get(item.lane, {}).pop(item.offset, None)) is None:
+        if (visit := self._visits.get(item.partition, {}).pop(item.offset, None)) is None:
             return result
         if windows and visit.trail and visit.sampled:
             windows.add(item, visit.trail.id)

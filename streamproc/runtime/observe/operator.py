@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow, Item
-from streamproc.runtime.core.jobs import Attempt, Run
-from streamproc.runtime.core.seams import RUN_BYTES, Operator
+from streamproc.runtime.core.items import Continuation, Item
+from streamproc.runtime.core.jobs import Attempt, RecordBatch
+from streamproc.runtime.core.seams import BATCH_BYTES, Operator
 from streamproc.runtime.observe.observer import Observer
 from streamproc.runtime.observe.visits import Visit
 
@@ -18,7 +18,7 @@ class ObservedOperator(Operator):
         self._inner = inner
         self._observer = observer
         self._clock = host.clock
-        # A run that changes state or writes a file stands or falls as a whole.
+        # A batch that changes state or writes a file stands or falls as a whole.
         self._splits = not node.stateful and node.kind != "sink"
         self.is_async = inner.is_async
         self.has_fast_path = inner.has_fast_path and (self._splits or not (node.steps and observer.spans))
@@ -27,38 +27,44 @@ class ObservedOperator(Operator):
 
     async def attempt(self, job: Attempt) -> None:
         observer = self._observer
-        visits = {flow: visit for flow in job.flows if (visit := observer.visit(flow.item))}
+        visits = {
+            continuation: visit
+            for continuation in job.continuations
+            if (visit := observer.visit(continuation.item))
+        }
         if not visits:
             return await self._inner.attempt(job)
-        for flow, visit in visits.items():
-            observer.note_error(flow.item, visit)
-            observer.prepare_for_failure(flow.item, visit)  # Now, for the loop gives up on a slow call.
+        for continuation, visit in visits.items():
+            observer.note_error(continuation.item, visit)
+            observer.prepare_for_failure(
+                continuation.item, visit
+            )  # Now, for the loop gives up on a slow call.
         with self._inside(next((each for each in visits.values() if each.span), None)):
             await self._inner.attempt(job)
         for visit in visits.values():
             visit.exit(self._clock.now())
-        if len(job.flows) > 1 and observer.recorder and not job.abandoned:
-            self._find_contributors(job.flows, visits)
+        if len(job.continuations) > 1 and observer.recorder and not job.abandoned:
+            self._find_contributors(job.continuations, visits)
         return None
 
-    def run(self, run: Run) -> None:
+    def process_batch(self, batch: RecordBatch) -> None:
         observer = self._observer
-        picks = observer.pick(run)
+        picks = observer.pick(batch)
         if picks and self._splits:
-            self._run_in_parts(run, picks)
+            self._run_in_parts(batch, picks)
         else:
-            self._inner.run(run)
-        if (flow := run.failure) and (visit := observer.visit(flow.item)):
-            observer.prepare_for_failure(flow.item, visit)
+            self._inner.process_batch(batch)
+        if (continuation := batch.failure) and (visit := observer.visit(continuation.item)):
+            observer.prepare_for_failure(continuation.item, visit)
             visit.exit(self._clock.now())
 
-    def _run_in_parts(self, run: Run, picks: Sequence[int]) -> None:
+    def _run_in_parts(self, batch: RecordBatch, picks: Sequence[int]) -> None:
         """Each sampled record by itself, and those between them at full speed."""
-        part, messages = _Part(run), run.messages
+        part, messages = _Part(batch), batch.messages
         for index in picks:
             if not self._run_up_to(index, part, messages):
                 return
-            if (visit := self._observer.visit(Item(run.lane, messages[index]))) is None:
+            if (visit := self._observer.visit(Item(batch.partition, messages[index]))) is None:
                 continue
             with self._inside(visit):
                 goes_on = self._run_up_to(index + 1, part, messages)
@@ -67,12 +73,12 @@ class ObservedOperator(Operator):
                 return
         self._run_up_to(len(messages), part, messages)
 
-    def _run_up_to(self, stop: int, part: Run, messages: list[Message]) -> bool:
-        """Returns whether the run may go on."""
+    def _run_up_to(self, stop: int, part: RecordBatch, messages: list[Message]) -> bool:
+        """Returns whether the batch may go on."""
         part.messages = messages[len(part.results) : stop]
         if part.messages:
-            self._inner.run(part)
-        return len(part.results) == stop and not part.stopped and part.weight < RUN_BYTES
+            self._inner.process_batch(part)
+        return len(part.results) == stop and not part.stopped and part.weight < BATCH_BYTES
 
     @contextmanager
     def _inside(self, visit: Visit | None) -> Iterator[None]:
@@ -86,24 +92,26 @@ class ObservedOperator(Operator):
         finally:
             spans.deactivate(token)
 
-    def _find_contributors(self, flows: Sequence[Flow], visits: dict[Flow, Visit]) -> None:
+    def _find_contributors(
+        self, continuations: Sequence[Continuation], visits: dict[Continuation, Visit]
+    ) -> None:
         """Where a batch's outputs cannot be told apart, the last of its items has them all."""
         waiting: list[Visit] = []
-        for flow in flows:
-            if flow.result is None or flow.result.outcome is not Outcome.PROCESSED:
+        for continuation in continuations:
+            if continuation.result is None or continuation.result.outcome is not Outcome.PROCESSED:
                 continue
-            if not flow.result.writes:
-                waiting += [visits[flow]] if flow in visits else []
+            if not continuation.result.writes:
+                waiting += [visits[continuation]] if continuation in visits else []
             elif ids := [each.trail.id for each in waiting if each.trail]:
-                self._observer.follow(flow.item, ids)
+                self._observer.follow(continuation.item, ids)
                 while waiting:
                     waiting.pop().absorbed = True
 
 
-class _Part(Run):
-    """Some of a run's messages. All else is the run's own, so the loop harvests and stops it as ever."""
+class _Part(RecordBatch):
+    """Some of a batch's messages. All else is the batch's own, so the loop harvests and stops it as ever."""
 
     __slots__ = ("messages",)  # A slot comes before the shared dictionary, and costs no property call.
 
-    def __init__(self, whole: Run) -> None:
+    def __init__(self, whole: RecordBatch) -> None:
         self.__dict__ = whole.__dict__

@@ -49,12 +49,12 @@ class Recorder:
 
     def trail_of(self, item: Item) -> Trail | None:
         """Items are sampled where they enter the topology, and from there on carry their trail."""
-        if item.lane.own:
+        if item.partition.own:
             return Trail.of(item.envelope)
-        return self.new_trail(item) if self.sampler.picks(item.lane.partition, item.offset) else None
+        return self.new_trail(item) if self.sampler.picks(item.partition.id, item.offset) else None
 
     def new_trail(self, item: Item) -> Trail:
-        origin = first_appearance(item.lane.partition, item.message, item.envelope)
+        origin = first_appearance(item.partition.id, item.message, item.envelope)
         return Trail(str(origin), self._options.max_hop_records_per_item)
 
     def after_dead_letter(self, item: Item, trail: Trail) -> Trail:
@@ -100,7 +100,7 @@ class Recorder:
         writes: Sequence[Write],
     ) -> Sequence[Write]:
         assert visit.trail
-        topic, number = item.lane.partition
+        topic, number = item.partition.id
         key, failed = key_text(item.message.key()), decision in _FAILURES
         facts = {
             "hop": self._hop(item),
@@ -196,7 +196,9 @@ class Recorder:
 
     def _hop(self, item: Item) -> str:
         """Unique among the hops of one correlation id, and the same if the item runs again."""
-        return f"{self._host.name}@{'in.' if item.lane.own else ''}{item.lane.partition.number}.{item.offset}"
+        return (
+            f"{self._host.name}@{'in.' if item.partition.own else ''}{item.partition.id.number}.{item.offset}"
+        )
 
     def _next(self, trail: Trail, hop: str, budget: int, *, recorded: bool) -> Trail:
         ancestry = [*trail.ancestry, hop] if self._options.capture_ancestry_mapping else []

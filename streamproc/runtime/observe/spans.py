@@ -42,12 +42,12 @@ class Spans:
         if self.sees_all or "trace" in item.envelope:
             return True
         sampled = _sampled(item.headers)
-        if item.lane.own or (sampled is not None and self._tracing.follows_callers):
+        if item.partition.own or (sampled is not None and self._tracing.follows_callers):
             return bool(sampled)
-        return self.roots is not None and self.roots.picks(item.lane.partition, item.offset)
+        return self.roots is not None and self.roots.picks(item.partition.id, item.offset)
 
     def begin(self, item: Item, start_ns: int | None) -> Span:
-        partition = item.lane.partition
+        partition = item.partition.id
         attributes: dict[str, Any] = self._process | {
             "messaging.destination.name": partition.topic,
             "messaging.destination.partition.id": str(partition.number),

@@ -8,7 +8,7 @@ from streamproc.model.errors import StreamprocError
 from streamproc.model.records import CARRIED, Record
 from streamproc.resilience.classifier import is_transient
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import UNDECODED, Flow
+from streamproc.runtime.core.items import UNDECODED, Continuation
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.operators.calls import call
 from streamproc.runtime.operators.pipeline import Pipeline
@@ -16,8 +16,8 @@ from streamproc.topology.steps import Step
 
 
 class _Entry(NamedTuple):
-    flow: Flow
-    index: int  # type: ignore[assignment]  # Among the flow's inputs.
+    continuation: Continuation
+    index: int  # type: ignore[assignment]  # Among the continuation's inputs.
     given: Any
 
 
@@ -37,59 +37,61 @@ class BatchPipeline(Pipeline):
         self.on_mismatch: Callable[[Step, int, int], None] = self._warn_of_mismatch
 
     async def attempt(self, job: Attempt) -> None:
-        fused: dict[Flow, None] = {}
-        for flow in job.flows:
-            if flow.step == UNDECODED:
-                self.begin(flow)
+        fused: dict[Continuation, None] = {}
+        for continuation in job.continuations:
+            if continuation.step == UNDECODED:
+                self.begin(continuation)
         for number, step in enumerate(self.steps):
             if step.kind == "item":
-                for flow in _in_line(job.flows, lambda flow, number=number: flow.step > number):  # type: ignore[misc]
-                    if flow.step == number:
-                        await self.take_step(flow, job)
+                for continuation in _in_key_order(job.continuations, lambda each: each.step > number):  # noqa: B023
+                    if continuation.step == number:
+                        await self.take_step(continuation, job)
             else:
                 await self._take_together(job, number, fused)
-        for flow in _in_line(job.flows, lambda flow: flow.result is not None):
-            if flow.step == len(self.steps):
-                self.finish(flow)
-        _undo_unless_whole(job.flows, fused)
+        for continuation in _in_key_order(
+            job.continuations, lambda continuation: continuation.result is not None
+        ):
+            if continuation.step == len(self.steps):
+                self.finish(continuation)
+        _undo_unless_whole(job.continuations, fused)
 
-    async def _take_together(self, job: Attempt, number: int, fused: dict[Flow, None]) -> None:
+    async def _take_together(self, job: Attempt, number: int, fused: dict[Continuation, None]) -> None:
         step = job.step = self.steps[number]
-        flows, entries = [], []
-        for flow in _in_line(job.flows, lambda flow: True):
-            if flow.step == number:
-                flows.append(flow)
-                entries += self._entries(flow)
+        continuations, entries = [], []
+        for continuation in _in_key_order(job.continuations, lambda continuation: True):
+            if continuation.step == number:
+                continuations.append(continuation)
+                entries += self._entries(continuation)
         for start in range(0, len(entries), step.max_size):
             await self._call_or_halve(job, step, entries[start : start + step.max_size], fused)
-        for flow in _in_line(flows, lambda flow: flow.step > number):
-            while flow.index < len(flow.inputs) and self.passes_tombstone(flow):
+        for continuation in _in_key_order(continuations, lambda continuation: continuation.step > number):
+            while continuation.index < len(continuation.inputs) and self.passes_tombstone(continuation):
                 pass
-            if flow.index == len(flow.inputs):
-                flow.go_to(number + 1, flow.outputs)
+            if continuation.index == len(continuation.inputs):
+                continuation.go_to(number + 1, continuation.outputs)
 
-    def _entries(self, flow: Flow) -> list[_Entry]:
-        wanted = self.takes_record[flow.step]
+    def _entries(self, continuation: Continuation) -> list[_Entry]:
+        wanted = self.takes_record[continuation.step]
         try:
             return [
-                _Entry(flow, index, self.argument(flow, piece))
-                for index, piece in enumerate(flow.inputs[flow.index :], flow.index)
+                _Entry(continuation, index, self.argument(continuation, piece))
+                for index, piece in enumerate(continuation.inputs[continuation.index :], continuation.index)
                 if wanted or type(piece) is not Record or piece.value is not None
             ]
         except Exception as error:
-            flow.fail(error, "decode")
+            continuation.fail(error, "decode")
             return []
 
     async def _call_or_halve(
-        self, job: Attempt, step: Step, entries: list[_Entry], fused: dict[Flow, None]
+        self, job: Attempt, step: Step, entries: list[_Entry], fused: dict[Continuation, None]
     ) -> None:
-        if any(flow.error for flow in job.flows):
-            free = set(_in_line(job.flows, lambda flow: True))
-            entries = [entry for entry in entries if entry.flow in free]
+        if any(continuation.error for continuation in job.continuations):
+            free = set(_in_key_order(job.continuations, lambda continuation: True))
+            entries = [entry for entry in entries if entry.continuation in free]
         if not entries:
             return
         for entry in entries:
-            entry.flow.called = True
+            entry.continuation.called = True
         try:
             results, attributed = await self._call(job, step, entries)
         except BaseException as error:
@@ -100,16 +102,16 @@ class BatchPipeline(Pipeline):
                     await self._call_or_halve(job, step, part, fused)
                 return
             for entry in entries:
-                if entry.flow.error is None:
+                if entry.continuation.error is None:
                     self._move_to(entry)
-                    await self.dispose(entry.flow, job, entry.given, error)
+                    await self.dispose(entry.continuation, job, entry.given, error)
             return
         for entry, made in zip(entries, results, strict=True):
             self._move_to(entry)
-            self.accept(entry.flow, entry.given, made)
+            self.accept(entry.continuation, entry.given, made)
             if not attributed:
-                fused[entry.flow] = None
-                entry.flow.delivered |= any(results)
+                fused[entry.continuation] = None
+                entry.continuation.delivered |= any(results)
 
     async def _call(
         self, job: Attempt, step: Step, entries: list[_Entry]
@@ -117,7 +119,7 @@ class BatchPipeline(Pipeline):
         """Each entry's results, and whether they are known to come from it alone."""
         context = []
         if step.takes_context:
-            members = [self.host.context_of(entry.flow.item) for entry in entries]
+            members = [self.host.context_of(entry.continuation.item) for entry in entries]
             context = [BatchContext(self.host.scope, members)]
         values = [entry.given for entry in entries]
         if step.kind == "stream":
@@ -133,7 +135,7 @@ class BatchPipeline(Pipeline):
             if len(returned) == len(entries):
                 return [(each,) for each in returned], True
             self.on_mismatch(step, len(entries), len(returned))
-        if len({entry.flow.item.message.key() for entry in entries}) > 1:
+        if len({entry.continuation.item.message.key() for entry in entries}) > 1:
             returned = [_without_key(each) for each in returned if each is not None]
         return [*[()] * (len(entries) - 1), returned], False
 
@@ -144,8 +146,8 @@ class BatchPipeline(Pipeline):
         return step.disposition(error) != "retry" and not is_transient(error, rules)
 
     def _move_to(self, entry: _Entry) -> None:
-        while entry.flow.index < entry.index:
-            self.passes_tombstone(entry.flow)
+        while entry.continuation.index < entry.index:
+            self.passes_tombstone(entry.continuation)
 
     def _warn_of_mismatch(self, step: Step, inputs: int, results: int) -> None:
         if not self._warned:
@@ -191,32 +193,36 @@ class _Stream:
         return collect_async if step.is_async else collect
 
 
-def _in_line(flows: Sequence[Flow], has_passed: Callable[[Flow], bool]) -> Iterator[Flow]:
-    """The flows that no earlier one of their key holds back, as judged after the caller has had each."""
+def _in_key_order(
+    continuations: Sequence[Continuation], has_passed: Callable[[Continuation], bool]
+) -> Iterator[Continuation]:
+    """The continuations that no earlier one of their key holds back, as judged after the caller has had each."""
     stopped: set[Hashable] = set()
-    for flow in flows:
-        line = flow.item.lane.track, flow.item.line
-        if line in stopped:
+    for continuation in continuations:
+        ordering_key = continuation.item.partition.key_queues, continuation.item.ordering_key
+        if ordering_key in stopped:
             continue
-        if flow.error is None:
-            yield flow
-        if flow.item.line is not None and (flow.error is not None or not has_passed(flow)):
-            stopped.add(line)
+        if continuation.error is None:
+            yield continuation
+        if continuation.item.ordering_key is not None and (
+            continuation.error is not None or not has_passed(continuation)
+        ):
+            stopped.add(ordering_key)
 
 
-def _undo_unless_whole(flows: Sequence[Flow], fused: dict[Flow, None]) -> None:
-    if all(flow.result for flow in fused):
+def _undo_unless_whole(continuations: Sequence[Continuation], fused: dict[Continuation, None]) -> None:
+    if all(continuation.result for continuation in fused):
         return
-    culprit = next((flow for flow in fused if flow.error), None)
-    for flow in fused:
-        flow.go_to(UNDECODED, ())
-        flow.result = None
+    culprit = next((continuation for continuation in fused if continuation.error), None)
+    for continuation in fused:
+        continuation.go_to(UNDECODED, ())
+        continuation.result = None
         if culprit and culprit.error:
-            flow.fail(culprit.error, culprit.failed_step)
-    settling = set(_in_line(flows, lambda flow: flow.result is not None))
-    for flow in flows:
-        if flow not in settling:
-            flow.result = None
+            continuation.fail(culprit.error, culprit.failed_step)
+    settling = set(_in_key_order(continuations, lambda continuation: continuation.result is not None))
+    for continuation in continuations:
+        if continuation not in settling:
+            continuation.result = None
 
 
 def _without_key(result: Any) -> Record[Any]:

@@ -14,15 +14,15 @@ from streamproc.model.context import Context
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Message, Outcome, Record
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Flow, Item, Result
-from streamproc.runtime.core.jobs import Attempt, Run, drive
+from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Item, Result
+from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.outputs import Outlet, changes_keys, latest_timestamp
 from streamproc.runtime.core.seams import record_outcome
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.topology.graph import MAIN
 
 _SPECIAL: Final = frozenset({NoneType, Record, GeneratorType, CoroutineType, AsyncGeneratorType})
-_SMALL_BYTES: Final = 8192  # A larger output counts toward the run's weight.
+_SMALL_BYTES: Final = 8192  # A larger output counts toward the batch's weight.
 
 
 class _Shortcut(Pipeline):
@@ -37,46 +37,46 @@ class _Shortcut(Pipeline):
 
 
 class FastPipeline(_Shortcut):
-    """For plain steps over one item each: a whole run in one loop."""
+    """For plain steps over one item each: a whole batch in one loop."""
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
         self.has_fast_path = True
         self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
 
-    def process(self, flow: Flow) -> None:
-        drive(self.attempt(Attempt([flow])))
+    def process(self, continuation: Continuation) -> None:
+        drive(self.attempt(Attempt([continuation])))
 
-    def run(self, run: Run) -> None:
+    def process_batch(self, batch: RecordBatch) -> None:
         if any(self.takes_record):
-            return super().run(run)
-        lane, scope, calls, special = run.lane, self.host.scope, self._calls, _SPECIAL
-        partition, stamp, append = lane.partition, self.host.inlets.stamp, run.results.append
-        decode = self.decoders[partition.topic]
-        decode_key = self.host.plan.inlets[partition.topic].key_codec.decode
+            return super().process_batch(batch)
+        partition, scope, calls, special = batch.partition, self.host.scope, self._calls, _SPECIAL
+        topic_partition, stamp, append = partition.id, self.host.inlets.stamp, batch.results.append
+        decode = self.decoders[topic_partition.topic]
+        decode_key = self.host.plan.inlets[topic_partition.topic].key_codec.decode
         encode, small, latest = self._encode, self._small, latest_timestamp()
         error: BaseException | None
 
-        for message in run.messages:
-            if run.stopped:
+        for message in batch.messages:
+            if batch.stopped:
                 return None
             data, headers = message.value(), message.headers()
             try:
                 if data is None or (headers and headers[0][0] == ENVELOPE):
                     raise _Unusual
                 value = decode(data)
-                timestamp = message.timestamp()[1] if stamp is None else stamp(lane, message, value)
+                timestamp = message.timestamp()[1] if stamp is None else stamp(partition, message, value)
             except Exception:
                 data = None
             if data is None:
-                flow = Flow(Item(lane, message))
-                if "mark" in flow.item.envelope or not self._hand_over(run, flow):
+                continuation = Continuation(Item(partition, message))
+                if "mark" in continuation.item.envelope or not self._hand_over(batch, continuation):
                     return None
                 continue
             for number, fn, takes_context in calls:  # noqa: B007
                 try:
                     made = (
-                        fn(value, Context(scope, partition, message, decode_key))
+                        fn(value, Context(scope, topic_partition, message, decode_key))
                         if takes_context
                         else fn(value)
                     )
@@ -99,12 +99,12 @@ class FastPipeline(_Shortcut):
                     except Exception:
                         pass  # The careful path meets the same error, and knows what to do with it.
                 number, made, error = len(calls), None, None
-            if not self._go_on(run, message, timestamp, number, value, made, error):
+            if not self._go_on(batch, message, timestamp, number, value, made, error):
                 return None
 
     def _go_on(
         self,
-        run: Run,
+        batch: RecordBatch,
         message: Message,
         timestamp: int,
         step: int,
@@ -115,19 +115,19 @@ class FastPipeline(_Shortcut):
         """This step has made something special of its input, or raised, or all steps are through."""
         steps = len(self.steps)
         if made is None and error is None and (step < steps or self.delivers):
-            run.plain = False
-            run.results.append(PROCESSED if self.delivers and step >= steps - 1 else FILTERED)
+            batch.plain = False
+            batch.results.append(PROCESSED if self.delivers and step >= steps - 1 else FILTERED)
             return True
-        flow = Flow(Item(run.lane, message))
-        flow.timestamp, flow.called = timestamp, True
-        flow.go_to(step, (given,))
+        continuation = Continuation(Item(batch.partition, message))
+        continuation.timestamp, continuation.called = timestamp, True
+        continuation.go_to(step, (given,))
         if step < steps:
-            flow.replay = _replay(made, error)
-        return self._hand_over(run, flow)
+            continuation.replay = _replay(made, error)
+        return self._hand_over(batch, continuation)
 
-    def _hand_over(self, run: Run, flow: Flow) -> bool:
-        self.process(flow)
-        return record_outcome(run, flow)
+    def _hand_over(self, batch: RecordBatch, continuation: Continuation) -> bool:
+        self.process(continuation)
+        return record_outcome(batch, continuation)
 
 
 class AsyncPipeline(_Shortcut):
@@ -141,35 +141,35 @@ class AsyncPipeline(_Shortcut):
         self._latest = latest_timestamp()
 
     async def attempt(self, job: Attempt) -> None:
-        flow = job.flows[0]
-        item, host = flow.item, self.host
+        continuation = job.continuations[0]
+        item, host = continuation.item, self.host
         message, headers = item.message, item.headers
         try:
             if (
-                flow.step != UNDECODED
+                continuation.step != UNDECODED
                 or not self._direct
                 or item.envelope
                 or (data := message.value()) is None
             ):
                 raise _Unusual
-            value, stamp = self.decoders[item.lane.partition.topic](data), host.inlets.stamp
-            timestamp = message.timestamp()[1] if stamp is None else stamp(item.lane, message, value)
+            value, stamp = self.decoders[item.partition.id.topic](data), host.inlets.stamp
+            timestamp = message.timestamp()[1] if stamp is None else stamp(item.partition, message, value)
         except Exception:
             timestamp = None
         if timestamp is None:
             return await super().attempt(job)
-        flow.timestamp, flow.called, flow.delivered = timestamp, True, False
+        continuation.timestamp, continuation.called, continuation.delivered = timestamp, True, False
         for number, fn, takes_context in self._calls:
             try:
                 made = await (fn(value, host.context_of(item)) if takes_context else fn(value))
             except BaseException as error:
-                flow.replay = _async_replay(None, error)
+                continuation.replay = _async_replay(None, error)
             else:
                 if type(made) not in _SPECIAL and not job.abandoned:
                     value = made
                     continue
-                flow.replay = _async_replay(made, None)
-            flow.go_to(number, (value,))
+                continuation.replay = _async_replay(made, None)
+            continuation.go_to(number, (value,))
             return await super().attempt(job)
         if self._encode is not None and not (headers and headers[0][0] == ENVELOPE):
             try:
@@ -177,13 +177,13 @@ class AsyncPipeline(_Shortcut):
                 if timestamp > self._latest:
                     self._latest = latest_timestamp()
                 elif record_size(row) <= self._small:
-                    flow.result = Result(Outcome.PROCESSED, ((self.topic, row),))
+                    continuation.result = Result(Outcome.PROCESSED, ((self.topic, row),))
                     return None
             except Exception:
                 pass
-        flow.delivered = self.delivers
-        flow.go_to(len(self.steps), (value,))
-        return self.finish(flow)
+        continuation.delivered = self.delivers
+        continuation.go_to(len(self.steps), (value,))
+        return self.finish(continuation)
 
 
 class _Unusual(Exception):

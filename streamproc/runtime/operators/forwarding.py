@@ -10,7 +10,7 @@ from streamproc.model.errors import CodecUnavailable, DefinitionError, ItemError
 from streamproc.model.records import Outcome, Record
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.inlets import Decoders
-from streamproc.runtime.core.items import FILTERED, Flow, Result, Write
+from streamproc.runtime.core.items import FILTERED, Continuation, Result, Write
 from streamproc.runtime.core.outputs import Carried, check_size
 from streamproc.runtime.core.seams import Operator
 from streamproc.topology.graph import BRANCH, MAIN
@@ -29,38 +29,38 @@ class Forwarding(Operator):
         reader = host.shared.plan.nodes[edge.reader] if edge and edge.reader else None
         self._hop_topic = reader.layout.in_topic if reader and reader.node.error_fields else None
 
-    def process(self, flow: Flow) -> None:
-        item, host = flow.item, self._host
+    def process(self, continuation: Continuation) -> None:
+        item, host = continuation.item, self._host
         data, inlet, stage = item.message.value(), host.inlets.of(item), "decode"
         writes: list[Write] = []
         try:
-            value = host.inlets.decode(flow, self._decoders)
+            value = host.inlets.decode(continuation, self._decoders)
             stage = "route"
             ports = self._ports(value, tombstone=data is None)
             stage = "encode"
-            carried = Carried(item.message.key(), flow.timestamp, item.headers, inlet.key_codec)
+            carried = Carried(item.message.key(), continuation.timestamp, item.headers, inlet.key_codec)
             for port in ports:
                 if data is None:
                     writes += host.outputs.emit(port, Record(None), carried)
                 else:
                     writes += host.outputs.emit(port, value, carried, (inlet.codec, data))
         except Exception as error:
-            flow.fail(error, stage)
-            return self._pass_failure_on(flow, error)
-        flow.result = Result(Outcome.PROCESSED, writes) if ports else FILTERED
+            continuation.fail(error, stage)
+            return self._pass_failure_on(continuation, error)
+        continuation.result = Result(Outcome.PROCESSED, writes) if ports else FILTERED
 
-    def _pass_failure_on(self, flow: Flow, error: Exception) -> None:
-        item, topic = flow.item, self._hop_topic
+    def _pass_failure_on(self, continuation: Continuation, error: Exception) -> None:
+        item, topic = continuation.item, self._hop_topic
         if topic is None or isinstance(error, CodecUnavailable):
             return
-        where = f"{item.lane.partition} offset {item.offset}"
+        where = f"{item.partition.id} offset {item.offset}"
         envelope = item.envelope
         if "unreadable" not in envelope:
             envelope = unreadable_envelope(where, problems_by_field(error))
         row = item.message.value(), item.message.key(), 0, seal(envelope, item.headers)
         with suppress(ItemError):
             check_size(row, self._host.shared.record_limits[topic], topic)
-            flow.error, flow.result = None, Result(Outcome.PROCESSED, [(topic, row)])
+            continuation.error, continuation.result = None, Result(Outcome.PROCESSED, [(topic, row)])
 
     def _ports(self, value: Any, *, tombstone: bool) -> list[str]:
         if self._branches is None:

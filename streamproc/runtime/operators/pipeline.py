@@ -6,7 +6,7 @@ from typing import Any
 
 from streamproc.model.records import CARRIED, Outcome, Record
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Flow, Result, Write
+from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Result, Write
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import Operator
@@ -29,52 +29,54 @@ class Pipeline(Operator):
         self.decoders = host.inlets.decoders(self.steps[0].input_type)
 
     async def attempt(self, job: Attempt) -> None:
-        (flow,) = job.flows
-        if flow.step == UNDECODED:
-            self.begin(flow)
-        while flow.error is None and flow.step < len(self.steps):
-            await self.take_step(flow, job)
-        if flow.error is None:
-            self.finish(flow)
+        (continuation,) = job.continuations
+        if continuation.step == UNDECODED:
+            self.begin(continuation)
+        while continuation.error is None and continuation.step < len(self.steps):
+            await self.take_step(continuation, job)
+        if continuation.error is None:
+            self.finish(continuation)
 
-    def begin(self, flow: Flow) -> None:
+    def begin(self, continuation: Continuation) -> None:
         try:
-            value = self.host.inlets.decode(flow, self.decoders)
+            value = self.host.inlets.decode(continuation, self.decoders)
         except Exception as error:
-            return flow.fail(error, "decode")
-        flow.delivered = False
-        if flow.item.message.value() is not None:
-            flow.go_to(0, (value,))
+            return continuation.fail(error, "decode")
+        continuation.delivered = False
+        if continuation.item.message.value() is not None:
+            continuation.go_to(0, (value,))
         elif self.takes_record[0]:
-            flow.go_to(0, (Record(None),))
+            continuation.go_to(0, (Record(None),))
         else:
-            flow.go_to(len(self.steps), (Record(None),))
+            continuation.go_to(len(self.steps), (Record(None),))
             if self.delivers:
-                self.host.context_of(flow.item).logger.info(
+                self.host.context_of(continuation.item).logger.info(
                     'node "%s" filtered a tombstone; to get them, make its step take a Record', self.host.name
                 )
 
-    async def take_step(self, flow: Flow, job: Attempt) -> None:
+    async def take_step(self, continuation: Continuation, job: Attempt) -> None:
         """Call one step for each of its inputs that is left."""
-        step = job.step = self.steps[flow.step]
-        while flow.index < len(flow.inputs):
-            if self.passes_tombstone(flow):
+        step = job.step = self.steps[continuation.step]
+        while continuation.index < len(continuation.inputs):
+            if self.passes_tombstone(continuation):
                 continue
             try:
-                given = self.argument(flow, flow.inputs[flow.index])
+                given = self.argument(continuation, continuation.inputs[continuation.index])
             except Exception as error:
-                return flow.fail(error, "decode")
-            fn, flow.replay = flow.replay or step.fn, None
-            context = self.host.context_of(flow.item, flow.state) if step.takes_context else None
-            flow.called = True
+                return continuation.fail(error, "decode")
+            fn, continuation.replay = continuation.replay or step.fn, None
+            context = (
+                self.host.context_of(continuation.item, continuation.state) if step.takes_context else None
+            )
+            continuation.called = True
             try:
                 returned, many = await self.call(job, step, fn, (given, context) if context else (given,))
             except BaseException as error:
-                if not await self.dispose(flow, job, given, error):
+                if not await self.dispose(continuation, job, given, error):
                     return None
             else:
-                self.accept(flow, given, returned if many else (returned,))
-        return flow.go_to(flow.step + 1, flow.outputs)
+                self.accept(continuation, given, returned if many else (returned,))
+        return continuation.go_to(continuation.step + 1, continuation.outputs)
 
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> tuple[Any, bool]:
         try:
@@ -87,18 +89,18 @@ class Pipeline(Operator):
             raise timeout_error(self.host.plan.resilience.timeout)
         return made
 
-    def passes_tombstone(self, flow: Flow) -> bool:
-        piece = flow.inputs[flow.index]
-        if type(piece) is not Record or piece.value is not None or self.takes_record[flow.step]:
+    def passes_tombstone(self, continuation: Continuation) -> bool:
+        piece = continuation.inputs[continuation.index]
+        if type(piece) is not Record or piece.value is not None or self.takes_record[continuation.step]:
             return False
-        flow.outputs.append(piece)
-        flow.index += 1
+        continuation.outputs.append(piece)
+        continuation.index += 1
         return True
 
-    def argument(self, flow: Flow, piece: Any) -> Any:
-        if not self.takes_record[flow.step]:
+    def argument(self, continuation: Continuation, piece: Any) -> Any:
+        if not self.takes_record[continuation.step]:
             return piece.value if type(piece) is Record else piece
-        item, record = flow.item, piece if type(piece) is Record else Record(piece)
+        item, record = continuation.item, piece if type(piece) is Record else Record(piece)
         key = record.key
         if key is CARRIED:
             data = item.message.key()
@@ -107,34 +109,38 @@ class Pipeline(Operator):
             record.value,
             key=key,
             headers=list(item.headers or ()) if record.headers is CARRIED else record.headers,
-            timestamp=max(flow.timestamp, 0) / 1000 if record.timestamp is CARRIED else record.timestamp,
+            timestamp=max(continuation.timestamp, 0) / 1000
+            if record.timestamp is CARRIED
+            else record.timestamp,
         )
 
-    def accept(self, flow: Flow, given: Any, results: Sequence[Any]) -> None:
+    def accept(self, continuation: Continuation, given: Any, results: Sequence[Any]) -> None:
         """The step has made these of its current input."""
-        piece = flow.inputs[flow.index]
+        piece = continuation.inputs[continuation.index]
         for result in results:
             if result is not None:
-                flow.outputs.append(_merged(piece, given, result))
-        flow.index += 1
-        if self.delivers and flow.step == len(self.steps) - 1:
-            flow.delivered = True
+                continuation.outputs.append(_merged(piece, given, result))
+        continuation.index += 1
+        if self.delivers and continuation.step == len(self.steps) - 1:
+            continuation.delivered = True
 
-    async def dispose(self, flow: Flow, job: Attempt, given: Any, error: BaseException) -> bool:
+    async def dispose(
+        self, continuation: Continuation, job: Attempt, given: Any, error: BaseException
+    ) -> bool:
         """Deal with an error as the step's `on_error` says. False if the item has failed."""
-        step = self.steps[flow.step]
+        step = self.steps[continuation.step]
         disposition = step.disposition(error)
         # What shutdown interrupts has not failed, so it gets no fallback either.
         if not goes_on(disposition) or job.abandoned or self.host.shared.stopping.is_set():
-            flow.fail(error, step)
+            continuation.fail(error, step)
             return False
         if job.timed_out:  # The later steps get the time afresh.
             job.started, job.timed_out = self.host.clock.now(), False
-        flow.excused = error
+        continuation.excused = error
         if disposition == "next":
-            flow.outputs.append(flow.inputs[flow.index])
+            continuation.outputs.append(continuation.inputs[continuation.index])
         if not isinstance(disposition, Fallback) or step.kind != "item":
-            flow.index += 1
+            continuation.index += 1
             return True
         returned, many = disposition.value, False
         try:
@@ -143,25 +149,25 @@ class Pipeline(Operator):
                 arguments = (given, error)[: fallback.arity]
                 returned, many = await self.call(job, fallback, returned, arguments)
         except BaseException as second:
-            flow.fail(second, f"fallback of {step.name}")
+            continuation.fail(second, f"fallback of {step.name}")
             return False
-        self.accept(flow, given, returned if many else (returned,))
+        self.accept(continuation, given, returned if many else (returned,))
         return True
 
-    def finish(self, flow: Flow) -> None:
-        if self.delivers or not flow.inputs:
-            flow.result = PROCESSED if flow.delivered else FILTERED
+    def finish(self, continuation: Continuation) -> None:
+        if self.delivers or not continuation.inputs:
+            continuation.result = PROCESSED if continuation.delivered else FILTERED
             return None
-        item, emit = flow.item, self.host.outputs.emit
+        item, emit = continuation.item, self.host.outputs.emit
         key_codec = self.host.inlets.of(item).key_codec
-        carried = Carried(item.message.key(), flow.timestamp, item.headers, key_codec)
+        carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
         writes: list[Write] = []
         try:
-            for piece in flow.inputs:
+            for piece in continuation.inputs:
                 writes += emit(MAIN, piece, carried)
         except Exception as error:
-            return flow.fail(error, "encode")
-        flow.result = Result(Outcome.PROCESSED, writes)
+            return continuation.fail(error, "encode")
+        continuation.result = Result(Outcome.PROCESSED, writes)
 
 
 def goes_on(disposition: object) -> bool:

@@ -19,12 +19,12 @@ from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import Outcome, Row
 from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import FILTERED, Flow, Result
-from streamproc.runtime.core.seams import Operator, Participant
+from streamproc.runtime.core.items import FILTERED, Continuation, Result
+from streamproc.runtime.core.seams import CommitHook, Operator
 from streamproc.runtime.sources.ingress import Ingress, Problems
 
 
-class HttpIntake(Participant):
+class HttpIntake(CommitHook):
     def __init__(self, host: Host, source: Http, ingress: Ingress) -> None:
         self._host = host
         self._source = source
@@ -50,9 +50,9 @@ class HttpIntake(Participant):
         self._listening.close()
 
     def tick(self, now: float, *, held: bool) -> None:
-        for lane in self._host.lanes.values():
-            if lane.committed and lane.drained and not held:
-                self._ingress.rest(lane, Problems())
+        for partition in self._host.partitions.values():
+            if partition.committed and partition.drained and not held:
+                self._ingress.rest(partition, Problems())
             else:
                 self._ingress.stir()
                 self._ingress.set_waiting(False)
@@ -113,16 +113,16 @@ class HttpRelay(Operator):
         self._ingress = ingress
         self._codec = host.plan.inlets[host.plan.layout.in_topic].codec
 
-    def process(self, flow: Flow) -> None:
-        item, message = flow.item, flow.item.message
+    def process(self, continuation: Continuation) -> None:
+        item, message = continuation.item, continuation.item.message
         if message.value() is None:
-            flow.result = FILTERED
+            continuation.result = FILTERED
             return
         row = message.value(), message.key(), message.timestamp()[1], item.headers
         try:
             batch = self._ingress.rows.from_rows([row], self._codec)
         except CodecUnavailable as error:
-            flow.fail(error, "encode")
+            continuation.fail(error, "encode")
             return
         outcome = Outcome.SKIPPED if batch.lost else Outcome.PROCESSED
-        flow.result = Result(outcome, apply=partial(self._ingress.enter, batch))
+        continuation.result = Result(outcome, apply=partial(self._ingress.enter, batch))

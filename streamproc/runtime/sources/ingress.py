@@ -11,9 +11,9 @@ from typing import Final
 from streamproc.model.records import Row
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import Write
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
-from streamproc.runtime.sources.rows import Batch, RowMaker
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
+from streamproc.runtime.sources.rows import RowMaker, SourceRows
 from streamproc.runtime.worker.completion import EXHAUSTED, PROBLEMS, PROGRESS
 
 _BEAT_SECONDS: Final = 1.0
@@ -38,14 +38,14 @@ class Problems:
         return [first, f"and {self.count - 1:,} more; see the log"][: self.count]
 
 
-class Ingress(Participant):
+class Ingress(CommitHook):
     def __init__(self, host: Host) -> None:
         self._host = host
         self.rows = RowMaker(host)
-        self._resting: Lane | None = None
+        self._resting: PartitionState | None = None
         self._beat_at = 0.0
 
-    def enter(self, batch: Batch) -> None:
+    def enter(self, batch: SourceRows) -> None:
         if times := self._host.inlets.source_time:
             rows = [*batch.alike, *(writes[0][1] if writes else None for writes in batch.each)]
             times.enter(rows, lambda part: self._write(batch.alike[part], batch.each[part]))
@@ -57,24 +57,24 @@ class Ingress(Participant):
         if times := self._host.inlets.source_time:
             times.waiting = waiting
 
-    def rest(self, lane: Lane, problems: Problems) -> None:
+    def rest(self, partition: PartitionState, problems: Problems) -> None:
         """The source has given all that there is for now, which is what `--until-done` waits for."""
-        self._resting = lane
+        self._resting = partition
         self.set_waiting(True)
-        if EXHAUSTED not in lane.extra:
+        if EXHAUSTED not in partition.extra:
             self._host.outbox.urgent = True
-        if (summary := problems.summary()) != lane.extra.get(PROBLEMS):
-            lane.extra[PROBLEMS], lane.changed = summary, True
+        if (summary := problems.summary()) != partition.extra.get(PROBLEMS):
+            partition.extra[PROBLEMS], partition.changed = summary, True
         self._beat()
 
     def stir(self) -> None:
         self._resting = None
 
-    def assigned(self, lane: Lane) -> None:
+    def assigned(self, partition: PartitionState) -> None:
         for key in (EXHAUSTED, PROBLEMS, PROGRESS):
-            lane.extra.pop(key, None)
+            partition.extra.pop(key, None)
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._resting = None
 
     def tick(self, now: float, *, held: bool) -> None:
@@ -93,7 +93,9 @@ class Ingress(Participant):
 
     def _beat(self) -> None:
         """A worker that starts later believes only a value that it has seen change."""
-        lane = self._resting
-        if lane and (EXHAUSTED not in lane.extra or time.monotonic() - self._beat_at > _BEAT_SECONDS):
-            lane.extra[EXHAUSTED], lane.changed = secrets.token_hex(4), True
+        partition = self._resting
+        if partition and (
+            EXHAUSTED not in partition.extra or time.monotonic() - self._beat_at > _BEAT_SECONDS
+        ):
+            partition.extra[EXHAUSTED], partition.changed = secrets.token_hex(4), True
             self._beat_at = time.monotonic()

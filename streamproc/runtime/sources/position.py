@@ -13,7 +13,7 @@ from streamproc.model.errors import NewerFormat, NodeFailed, RecordsGone
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.outputs import check_size
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 
 POSITION: Final = "source"  # The key in a checkpoint's `extra`.
 VERSION: Final = 1
@@ -34,14 +34,14 @@ def encode_entries(host: Host, entries: Mapping[str, Any]) -> dict[str, bytes]:
 
 
 class StoredPosition:
-    """For one lane. `load` runs first, on the source's thread, and the rest on the loop."""
+    """For one partition. `load` runs first, on the source's thread, and the rest on the loop."""
 
-    def __init__(self, host: Host, lane: Lane) -> None:
-        stored = lane.extra.get(POSITION, {"v": VERSION, "recent": {}, "logged": 0})
+    def __init__(self, host: Host, partition: PartitionState) -> None:
+        stored = partition.extra.get(POSITION, {"v": VERSION, "recent": {}, "logged": 0})
         if stored["v"] > VERSION:
             raise NewerFormat(f'the position of source "{host.name}"', stored["v"], VERSION)
         self._host = host
-        self._lane = lane
+        self._partition = partition
         self._recent: dict[str, Any] = dict(stored["recent"])
         self._expected: int = stored["logged"]
         self._logged: set[str] = set()
@@ -72,8 +72,8 @@ class StoredPosition:
             if size > _ROOM:
                 size -= sizes[name]
                 self._log(name, recent.pop(name))
-        self._lane.extra[POSITION] = {"v": VERSION, "recent": dict(recent), "logged": len(self._logged)}
-        self._lane.changed = True
+        self._partition.extra[POSITION] = {"v": VERSION, "recent": dict(recent), "logged": len(self._logged)}
+        self._partition.changed = True
         if self._atomic:
             self.flush()
 
@@ -106,7 +106,7 @@ class StoredPosition:
                     offset, moved_at = fetched.end, time.monotonic()
                     for message in fetched.messages:
                         entries[(message.key() or b"").decode()] = _value(message.value(), partition)
-                if time.monotonic() - moved_at > _PATIENCE_SECONDS or self._lane.dropped:
+                if time.monotonic() - moved_at > _PATIENCE_SECONDS or self._partition.dropped:
                     raise BrokerUnavailable(f"could not read {partition} to its end")
         return {name: value for name, value in entries.items() if value is not None}
 

@@ -13,13 +13,13 @@ from streamproc.model.errors import NodeFailed, describe
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.sources.ingress import Problems
 from streamproc.runtime.sources.position import StoredPosition, encode_entries
-from streamproc.runtime.sources.rows import Batch, RowMaker
+from streamproc.runtime.sources.rows import RowMaker, SourceRows
 from streamproc.topology.graph import ERRORS, Graph, Port
 from streamproc.topology.steps import annotation_of
 
 
 class Taken(NamedTuple):
-    batch: Batch
+    batch: SourceRows
     entries: dict[str, bytes]
     wait: float
     progress: float | None

@@ -32,7 +32,7 @@ _KEPT_BYTES: Final = 1000  # Of a value that is too large to pass on.
 
 
 @dataclass
-class Batch:
+class SourceRows:
     """Its items are either all in `alike` or all in `each`."""
 
     alike: list[Row] = field(default_factory=list)  # Every edge gets these as they are.
@@ -53,8 +53,8 @@ class RowMaker:
         self._outputs = [_only(host.outputs, outlet) for outlet in self._outlets]
         self.topics = [outlet.edge.topic for outlet in self._outlets]
 
-    def from_values(self, values: Sequence[Any]) -> Batch:
-        batch, now, times = Batch(), self._now(), self._host.inlets.source_time
+    def from_values(self, values: Sequence[Any]) -> SourceRows:
+        batch, now, times = SourceRows(), self._now(), self._host.inlets.source_time
         for output in values:
             record = output if type(output) is Record else None
             try:
@@ -68,7 +68,7 @@ class RowMaker:
                 self._add(batch, untimed, Carried(timestamp=timestamp), None)
         return batch
 
-    def from_rows(self, rows: Sequence[Row], codec: Codec = JSON) -> Batch:
+    def from_rows(self, rows: Sequence[Row], codec: Codec = JSON) -> SourceRows:
         """The rows' values are in the codec's format, and their keys are text."""
         now = self._now()
         rows = [(data, key, timestamp or now, headers) for data, key, timestamp, headers in rows]
@@ -76,8 +76,8 @@ class RowMaker:
             rows = [self._stamped(row, codec) for row in rows]
         latest = max((row[2] for row in rows), default=0)
         if latest <= latest_timestamp() and self._go_as_they_are(rows, codec):
-            return Batch(alike=rows)
-        batch = Batch()
+            return SourceRows(alike=rows)
+        batch = SourceRows()
         for data, key, timestamp, sealed in rows:
             assert data is not None
             envelope, headers = unseal(sealed)
@@ -111,7 +111,9 @@ class RowMaker:
             for data, key, _, headers in rows
         )
 
-    def _add(self, batch: Batch, output: Any, carried: Carried, encoded: tuple[Codec, bytes] | None) -> None:
+    def _add(
+        self, batch: SourceRows, output: Any, carried: Carried, encoded: tuple[Codec, bytes] | None
+    ) -> None:
         writes, reasons = [], []
         for outlet, outputs in zip(self._outlets, self._outputs, strict=True):
             try:
@@ -126,7 +128,7 @@ class RowMaker:
         self._finish(batch, writes, reasons)
 
     def _add_unreadable(
-        self, batch: Batch, envelope: Envelope, data: bytes, timestamp: int, headers: Headers | None
+        self, batch: SourceRows, envelope: Envelope, data: bytes, timestamp: int, headers: Headers | None
     ) -> None:
         outlets = self._outlets
         writes = [
@@ -134,7 +136,7 @@ class RowMaker:
         ]
         self._finish(batch, writes, [_left_out(each, envelope) for each in outlets if not each.edge.reader])
 
-    def _finish(self, batch: Batch, writes: list[Write], reasons: list[str]) -> None:
+    def _finish(self, batch: SourceRows, writes: list[Write], reasons: list[str]) -> None:
         for reason in reasons:
             self._host.log.error('node "%s": %s', self._host.name, reason)
         if reasons and not writes:

@@ -21,8 +21,8 @@ class Aggregating(WindowedOperator):
         self._logic = spec.logic
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        lane, observer, append = go.lane, self.host.observer, go.results.append
-        own, topic = lane.own, lane.partition.topic
+        partition, observer, append = go.partition, self.host.observer, go.results.append
+        own, topic = partition.own, partition.id.topic
         decode, time_of = self.decoders[topic], self.stampers[topic].time_of
         draft = self._logic.draft(go.store)
         add, watermark, latest = draft.add, go.watermark, NEVER
@@ -31,8 +31,8 @@ class Aggregating(WindowedOperator):
         try:
             for message in messages:
                 stage, data = "decode", message.value()
-                if own and (message.headers() or topic != lane.partition.topic):
-                    item = Item(lane, message)
+                if own and (message.headers() or topic != partition.id.topic):
+                    item = Item(partition, message)
                     if "mark" in item.envelope:
                         break
                     if "unreadable" in item.envelope:
@@ -46,13 +46,13 @@ class Aggregating(WindowedOperator):
                 stage = "event_time"
                 time = time_of(value, data, message.timestamp()[1])
                 if observer:
-                    observer.timed(lane, message, time, watermark)
+                    observer.timed(partition, message, time, watermark)
                 stage = "fold"
                 if add(message.key(), time, watermark, value):
                     append(PROCESSED)
                 else:
                     stage = "encode"
-                    append(self.late(lane, message, value, time))
+                    append(self.late(partition, message, value, time))
                 if time > latest and allowed is not None:
                     latest = time
                     if time - allowed > watermark:

@@ -4,7 +4,7 @@ from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.source_time import SourceTime
-from streamproc.runtime.event_time.tracker import Timed, Timekeeper
+from streamproc.runtime.event_time.tracker import EventTimeTracker, Timed
 from streamproc.runtime.state.aggregating import Aggregating
 from streamproc.runtime.state.joining import Joining
 from streamproc.runtime.state.keyed_steps import KeyedPipeline
@@ -30,8 +30,8 @@ def keep_time(host: Host, operator: Operator) -> Operator:
         return operator
     if kind == "source":
         host.inlets.source_time = SourceTime(host)
-        host.participants.append(host.inlets.source_time)
+        host.hooks.append(host.inlets.source_time)
         return operator
-    keeper = Timekeeper(host)
-    host.participants.append(keeper)
-    return Timed(operator, keeper) if operator.has_fast_path and not operator.is_async else operator
+    manager = EventTimeTracker(host)
+    host.hooks.append(manager)
+    return Timed(operator, manager) if operator.has_fast_path and not operator.is_async else operator

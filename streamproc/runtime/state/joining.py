@@ -9,7 +9,7 @@ from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
 from streamproc.runtime.core.outputs import Carried
-from streamproc.runtime.core.seams import ROW_BYTES, RUN_BYTES
+from streamproc.runtime.core.seams import BATCH_BYTES, ROW_BYTES
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
@@ -25,11 +25,11 @@ class Joining(WindowedOperator):
         self._stamper = self.stampers[host.plan.layout.in_topic]
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        lane, observer, draft, weight = go.lane, self.host.observer, self._logic.draft(go.store), 0
+        partition, observer, draft, weight = go.partition, self.host.observer, self._logic.draft(go.store), 0
         for message in messages:
             go.stage = "decode"
-            envelope, data = Item(lane, message).envelope, message.value()
-            if "mark" in envelope or weight > RUN_BYTES:
+            envelope, data = Item(partition, message).envelope, message.value()
+            if "mark" in envelope or weight > BATCH_BYTES:
                 break
             if "unreadable" in envelope:
                 raise unreadable_error(envelope)
@@ -42,11 +42,11 @@ class Joining(WindowedOperator):
             go.stage = "event_time"
             time = self._stamper.time_of(value, data, message.timestamp()[1])
             if observer:
-                observer.timed(lane, message, time, go.watermark)
+                observer.timed(partition, message, time, go.watermark)
             go.stage = "encode"
             matches = draft.add(SIDES.index(envelope["side"]), message.key(), time, go.watermark, data)
             if matches is None:
-                go.results.append(self.late(lane, message, value, time))
+                go.results.append(self.late(partition, message, value, time))
             elif matches:
                 writes = [write for match in matches for write in self._emit(match)]
                 weight += sum(len(row[0] or b"") + ROW_BYTES for _, row in writes)

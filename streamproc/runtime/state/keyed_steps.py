@@ -7,12 +7,12 @@ from typing import Any, Final
 
 from streamproc.model.errors import ItemError, NodeFailed
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow
-from streamproc.runtime.core.jobs import Attempt, Run, drive
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.items import Continuation
+from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.operators.pipeline import Pipeline
-from streamproc.runtime.state.manager import Keeper
+from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.topology.state_specs import StateSpec
 from streamproc.topology.steps import Step
@@ -32,7 +32,7 @@ class KeyState(dict[Any, Any]):
 
 
 class _Unsettled:
-    """A store, under the changes of a run whose results the loop has yet to take."""
+    """A store, under the changes of a batch whose results the loop has yet to take."""
 
     def __init__(self, store: Store) -> None:
         self.changes: Changes = {}
@@ -47,65 +47,67 @@ class KeyedPipeline(Pipeline):
         super().__init__(host)
         self.has_fast_path = not self.is_async
         self._logic, self._codec = spec.logic, spec.codec
-        self._keeper = Keeper(host, "steps with state=")
-        self._expiry = Expiry(host, self._keeper, spec.logic)
+        self._manager = StateManager(host, "steps with state=")
+        self._expiry = Expiry(host, self._manager, spec.logic)
         self._unsettled: _Unsettled | None = None  # Runs happen only where there is one slot.
-        host.participants += [self._expiry, self._keeper]
+        host.hooks += [self._expiry, self._manager]
 
-    def process(self, flow: Flow) -> None:
-        drive(self.attempt(Attempt([flow])))
+    def process(self, continuation: Continuation) -> None:
+        drive(self.attempt(Attempt([continuation])))
 
-    def run(self, run: Run) -> None:
-        if store := self._keeper.stores.get(run.lane.partition.number):
+    def process_batch(self, batch: RecordBatch) -> None:
+        if store := self._manager.stores.get(batch.partition.id.number):
             self._unsettled = _Unsettled(store)
             try:
-                super().run(run)
+                super().process_batch(batch)
             finally:
                 self._unsettled = None
 
-    def begin(self, flow: Flow) -> None:
-        super().begin(flow)
-        if flow.step != 0:
+    def begin(self, continuation: Continuation) -> None:
+        super().begin(continuation)
+        if continuation.step != 0:
             return None
-        item = flow.item
+        item = continuation.item
         if (key := item.message.key()) is None:
             problem = "the record has no key, and state= keeps state for each key; set one in the node before"
-            return flow.fail(ItemError(problem, code="no_key"), "state")
+            return continuation.fail(ItemError(problem, code="no_key"), "state")
         try:
-            entries = self._unsettled or self._keeper.stores[item.lane.partition.number]
+            entries = self._unsettled or self._manager.stores[item.partition.id.number]
             stored = self._logic.read(entries, key, self._now())
-            flow.state = self._copy(stored, stored)
+            continuation.state = self._copy(stored, stored)
         except StateError as error:
             raise NodeFailed(self.host.name, str(error)) from error
 
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> tuple[Any, bool]:
         if not step.takes_context:
             return await super().call(job, step, fn, arguments)
-        state = job.flows[0].state
+        state = job.continuations[0].state
         try:
             made = await super().call(job, step, fn, arguments)
             state.kept = self._codec.encode(dict(state))
         except BaseException:
-            job.flows[0].state = self._copy(state.read, state.kept)
+            job.continuations[0].state = self._copy(state.read, state.kept)
             raise
         return made
 
-    def finish(self, flow: Flow) -> None:
-        super().finish(flow)
-        state, item = flow.state, flow.item
-        if flow.result is None or state is None or state.kept == state.read:
+    def finish(self, continuation: Continuation) -> None:
+        super().finish(continuation)
+        state, item = continuation.state, continuation.item
+        if continuation.result is None or state is None or state.kept == state.read:
             return None
         changes = self._logic.write(item.message.key(), state.kept, self._now())
         try:
-            check_sizes(changes, self._keeper.entry_limit)
+            check_sizes(changes, self._manager.entry_limit)
         except ItemError as error:
-            return flow.fail(error, "state")
+            return continuation.fail(error, "state")
         if self._unsettled:
             self._unsettled.changes |= changes
-        flow.result = flow.result._replace(apply=partial(self._apply, item.lane.partition.number, changes))
+        continuation.result = continuation.result._replace(
+            apply=partial(self._apply, item.partition.id.number, changes)
+        )
 
     def _apply(self, number: int, changes: Changes) -> None:
-        self._keeper.stores[number].update(changes)
+        self._manager.stores[number].update(changes)
         self._expiry.written(number)
 
     def _copy(self, read: bytes, kept: bytes) -> KeyState:
@@ -117,36 +119,36 @@ class KeyedPipeline(Pipeline):
         return round(self.host.clock.now() * 1000)
 
 
-class Expiry(Participant):
+class Expiry(CommitHook):
     """Deletes the state that has outlived its time to live. Until then, reading hides it."""
 
-    def __init__(self, host: Host, keeper: Keeper, logic: KeyedState) -> None:
+    def __init__(self, host: Host, manager: StateManager, logic: KeyedState) -> None:
         self._host = host
-        self._keeper = keeper
+        self._manager = manager
         self._logic = logic
         self._due: dict[int, float] = {}  # When to look at each partition, if it has anything to expire.
         self._cursors: dict[int, bytes] = {}  # Before these lie only deletions, slow to pass over.
 
-    def assigned(self, lane: Lane) -> None:
+    def assigned(self, partition: PartitionState) -> None:
         if self._logic.ttl is not None:
-            self._due[lane.partition.number] = 0
+            self._due[partition.id.number] = 0
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
-        self._due.pop(lane.partition.number, None)
-        self._cursors.pop(lane.partition.number, None)
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        self._due.pop(partition.id.number, None)
+        self._cursors.pop(partition.id.number, None)
 
     def written(self, number: int) -> None:
         if self._logic.ttl is not None and number not in self._due:
             self._due[number] = self._host.clock.now() + self._logic.ttl / 1000
 
     def next_at(self) -> float | None:
-        return min((at for number, at in self._due.items() if number in self._keeper.stores), default=None)
+        return min((at for number, at in self._due.items() if number in self._manager.stores), default=None)
 
     def tick(self, now: float, *, held: bool) -> None:
         for number, at in list(self._due.items()):
-            if at <= now and (store := self._keeper.stores.get(number)):
+            if at <= now and (store := self._manager.stores.get(number)):
                 self._expire(number, store, round(now * 1000))
-                self._keeper.lanes_of(number)[-1].changed |= store.changed
+                self._manager.partitions_of(number)[-1].changed |= store.changed
 
     def _expire(self, number: int, store: Store, now: int) -> None:
         entries = store.scan(self._cursors.get(number, EXPIRY), EXPIRIES_END)

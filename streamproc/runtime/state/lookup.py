@@ -10,9 +10,9 @@ from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import DefinitionError, NodeFailed
 from streamproc.model.records import Outcome, Partition, Record
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import FILTERED, Flow, Result
+from streamproc.runtime.core.items import FILTERED, Continuation, Result
 from streamproc.runtime.core.outputs import Carried
-from streamproc.runtime.core.seams import Operator, Participant
+from streamproc.runtime.core.seams import CommitHook, Operator
 from streamproc.runtime.state.store import empty_store, relieve
 from streamproc.topology.graph import MAIN
 from streamproc.topology.options import DEFAULTS
@@ -26,7 +26,7 @@ _PRESENT: Final = b"="  # Before each value, which may be empty.
 _GROWTH_SECONDS: Final = 60.0  # How often to look for partitions that were added.
 
 
-class TableCopy(Participant):
+class TableCopy(CommitHook):
     """Holds the node back until it has read all that the topic held at the start, then follows it."""
 
     def __init__(self, host: Host, topic: str) -> None:
@@ -118,13 +118,13 @@ class Lookup(Operator):
         self._codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
         self._key_codec = resolve_codec(table.key_codec or defaults["key_codec"], table.topic, is_key=True)  # type: ignore[arg-type]
         self._table = TableCopy(host, table.topic)
-        host.participants.append(self._table)
+        host.hooks.append(self._table)
 
-    def process(self, flow: Flow) -> None:
-        host, item, stage = self._host, flow.item, "decode"
+    def process(self, continuation: Continuation) -> None:
+        host, item, stage = self._host, continuation.item, "decode"
         key_codec = host.inlets.of(item).key_codec
         try:
-            value = host.inlets.decode(flow, self._decoders)
+            value = host.inlets.decode(continuation, self._decoders)
             output: Any = Record(None)
             if item.message.value() is not None:
                 stage = "key"
@@ -134,14 +134,14 @@ class Lookup(Operator):
                     key = None if (data := item.message.key()) is None else key_codec.decode(data)
                 found = None if key is None else self._table.get(self._key_codec.encode(key))
                 if found is None and not self._spec.keeps_unmatched:
-                    flow.result = FILTERED
+                    continuation.result = FILTERED
                     return
                 stage = "table"
                 output = Joined(key, value, None if found is None else self._codec.decode(found))
             stage = "encode"
-            carried = Carried(item.message.key(), flow.timestamp, item.headers, key_codec)
-            flow.result = Result(Outcome.PROCESSED, host.outputs.emit(MAIN, output, carried))
+            carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
+            continuation.result = Result(Outcome.PROCESSED, host.outputs.emit(MAIN, output, carried))
         except StateError as error:
             raise NodeFailed(host.name, str(error)) from error
         except Exception as error:
-            flow.fail(error, stage)
+            continuation.fail(error, stage)

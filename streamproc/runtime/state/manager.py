@@ -8,22 +8,22 @@ from typing import Any, Final
 from streamproc.model.errors import DefinitionError, NodeFailed, RecordsGone
 from streamproc.model.records import Partition
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state.changelog import Changelog, Position
 from streamproc.runtime.state.restore import Restoration, Restorer
 from streamproc.runtime.state.store import Store, empty_store, relieve
 
-# Keys of a checkpoint's `extra`. All lanes have the first, and the lane of the `.in` topic the second.
+# Keys of a checkpoint's `extra`. All partitions have the first, and the partition of the `.in` topic the second.
 SHAPE: Final = "shape"  # What kind of state it is.
 POSITION: Final = "state"
 
 _LOG_SECONDS: Final = 2.0
 
 
-class Keeper(Participant):
-    """The lanes of one partition number come and go together, and share a store."""
+class StateManager(CommitHook):
+    """The partitions of one partition number come and go together, and share a store."""
 
     def __init__(self, host: Host, shape: str) -> None:
         self._host = host
@@ -36,29 +36,31 @@ class Keeper(Participant):
         self.stores: dict[int, Store] = {}  # Those that are ready, by partition number.
         self.entry_limit = self._record_limit - chunks.OVERHEAD
         if host.observer:
-            host.observer.store_of = lambda lane: self.stores[lane.partition.number]
+            host.observer.store_of = lambda partition: self.stores[partition.id.number]
 
-    def lanes_of(self, number: int) -> list[Lane]:
+    def partitions_of(self, number: int) -> list[PartitionState]:
         """The last is that of the `.in` topic."""
-        lanes = (self._host.lanes.get(Partition(topic, number)) for topic in self._host.plan.layout.topics)
-        return [lane for lane in lanes if lane]
+        partitions = (
+            self._host.partitions.get(Partition(topic, number)) for topic in self._host.plan.layout.topics
+        )
+        return [partition for partition in partitions if partition]
 
-    def assigned(self, lane: Lane) -> None:
-        number = lane.partition.number
-        lanes = self.lanes_of(number)
-        if len(lanes) < len(self._host.plan.layout.topics):
+    def assigned(self, partition: PartitionState) -> None:
+        number = partition.id.number
+        partitions = self.partitions_of(number)
+        if len(partitions) < len(self._host.plan.layout.topics):
             return
-        saved = lanes[-1].extra.get(POSITION)
+        saved = partitions[-1].extra.get(POSITION)
         if saved:
-            self._check_unchanged(lanes)
-        for each in lanes:
+            self._check_unchanged(partitions)
+        for each in partitions:
             each.extra[SHAPE], each.changed = self._shape, True
         position = Position.from_json(saved) if saved else None
         self._restorer.add(Restoration(Partition(self._topic, number), self._directory(number), position))
         self._logged_at = time.monotonic()
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
-        number = lane.partition.number
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        number = partition.id.number
         self._restorer.cancel(Partition(self._topic, number))
         if changelog := self._changelogs.pop(number, None):
             del self.stores[number]
@@ -68,8 +70,8 @@ class Keeper(Participant):
             finally:
                 changelog.store.close()
 
-    def ready(self, lane: Lane) -> bool:
-        return lane.partition.number in self.stores
+    def ready(self, partition: PartitionState) -> bool:
+        return partition.id.number in self.stores
 
     @property
     def busy(self) -> bool:
@@ -90,14 +92,14 @@ class Keeper(Participant):
         for number, changelog in self._changelogs.items():
             if changelog.behind:
                 self._host.outbox.extend(self._topic, changelog.rows(), number)
-                home = self.lanes_of(number)[-1]
+                home = self.partitions_of(number)[-1]
                 home.extra[POSITION], home.changed = changelog.position.to_json(), True
 
     def committed(self) -> None:
         for number, changelog in self._changelogs.items():
             changelog.committed()
             if changelog.behind:
-                self.lanes_of(number)[-1].changed = True
+                self.partitions_of(number)[-1].changed = True
         self._relieve()
 
     def report(self) -> Mapping[str, Any]:
@@ -110,7 +112,7 @@ class Keeper(Participant):
     def _take_over(self, restoration: Restoration) -> None:
         host, partition = self._host, restoration.partition
         store, position, broker = restoration.store, restoration.position, host.shared.broker
-        home = self.lanes_of(partition.number)[-1]
+        home = self.partitions_of(partition.number)[-1]
         if restoration.problem:
             store.close()
             loss = f"{partition} {restoration.problem}"
@@ -136,17 +138,17 @@ class Keeper(Participant):
         ]
         relieve({holder.store: holder.write_back for holder in holders})
 
-    def _check_unchanged(self, lanes: list[Lane]) -> None:
-        if (was := lanes[-1].extra[SHAPE]) != self._shape:
+    def _check_unchanged(self, partitions: list[PartitionState]) -> None:
+        if (was := partitions[-1].extra[SHAPE]) != self._shape:
             raise DefinitionError(
                 f'node "{self._host.name}" holds the state of {was}, and is now {self._shape}; '
                 "go back to that, or give the node a new name to start afresh"
             )
-        for lane in lanes:
-            if SHAPE not in lane.extra:
+        for partition in partitions:
+            if SHAPE not in partition.extra:
                 self._refuse_unless_accepted(
                     NodeFailed,
-                    f"its checkpoint for {lane.partition} was reset, but its state was not, so items "
+                    f"its checkpoint for {partition.id} was reset, but its state was not, so items "
                     "could count twice",
                     "go on with that state",
                 )

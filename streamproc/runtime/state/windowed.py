@@ -9,16 +9,16 @@ from typing import Any, Final
 from streamproc.model.errors import CodecUnavailable, NodeFailed, describe
 from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow, Item, Result, Write
-from streamproc.runtime.core.jobs import Run
+from streamproc.runtime.core.items import Continuation, Item, Result, Write
+from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.outputs import Carried
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.stamps import Stamper
-from streamproc.runtime.state.manager import Keeper
+from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
-from streamproc.runtime.state.windowing import Tide, Windowing
+from streamproc.runtime.state.windowing import PartitionWatermark, Windowing
 from streamproc.topology.graph import LATE, MAIN
 from streamproc.windows.event_time import EventTime
 from streamproc.windows.layout import Changes, check_sizes
@@ -32,7 +32,7 @@ _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
 class Pass:
     """One go through some records. Nothing of it counts until it is applied."""
 
-    lane: Lane
+    partition: PartitionState
     store: Store
     watermark: int
     results: list[Result] = field(default_factory=list)  # One for each record, as far as it has come.
@@ -52,38 +52,38 @@ class WindowedOperator(Operator):
             topic: Stamper(rules, host.clock, inlet.codec, item_type) for topic, inlet in plan.inlets.items()
         }
         self.key_codec = plan.inlets[plan.layout.topics[0]].key_codec
-        self._keeper = Keeper(host, f"{plan.node.kind} over {routes.window_of(plan)}")
-        self._windowing = Windowing(host, self._keeper, self._close)
+        self._manager = StateManager(host, f"{plan.node.kind} over {routes.window_of(plan)}")
+        self._windowing = Windowing(host, self._manager, self._close)
         # Refusing an item is better than a window whose result cannot be written.
         limits = (outlet.limit - _RESULT_ROOM for outlet in host.outputs.ports.get(MAIN, ()))
-        self._entry_limit = min([self._keeper.entry_limit, *limits])
-        host.participants += [self._windowing, self._keeper]  # Closing changes what the keeper then logs.
+        self._entry_limit = min([self._manager.entry_limit, *limits])
+        host.hooks += [self._windowing, self._manager]  # Closing changes what the manager then logs.
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        """Fill in the pass. It may stop short, as it must at a mark."""
+        """Fill in the pass. It may stop short, as it must at a watermark."""
         raise NotImplementedError
 
     def closed(self, store: Store, entry: bytes, stored: bytes) -> tuple[bytes | None, int, int, list[Write]]:
         """The key, start and end of a closed window's entry, and what it comes to."""
         raise NotImplementedError
 
-    def process(self, flow: Flow) -> None:
-        results, failure = self._take_until_failure(flow.item.lane, [flow.item.message])
+    def process(self, continuation: Continuation) -> None:
+        results, failure = self._take_until_failure(continuation.item.partition, [continuation.item.message])
         if failure:
-            flow.fail(*failure)
+            continuation.fail(*failure)
         elif results:
-            flow.result = results[0]
+            continuation.result = results[0]
 
-    def run(self, run: Run) -> None:
-        results, failure = self._take_until_failure(run.lane, run.messages)
-        run.plain = False
-        run.results.extend(results)
+    def process_batch(self, batch: RecordBatch) -> None:
+        results, failure = self._take_until_failure(batch.partition, batch.messages)
+        batch.plain = False
+        batch.results.extend(results)
         if failure:
-            run.failure = Flow(Item(run.lane, run.messages[len(results)]))
-            run.failure.fail(*failure)
+            batch.failure = Continuation(Item(batch.partition, batch.messages[len(results)]))
+            batch.failure.fail(*failure)
 
-    def late(self, lane: Lane, message: Message, value: Any, time: int) -> Result:
-        item = Item(lane, message)
+    def late(self, partition: PartitionState, message: Message, value: Any, time: int) -> Result:
+        item = Item(partition, message)
         inlet = self.host.inlets.of(item)
         carried = Carried(message.key(), time or 1, item.headers, inlet.key_codec)
         encoded = inlet.codec, message.value() or b""
@@ -101,14 +101,14 @@ class WindowedOperator(Operator):
             return key.decode(errors="backslashreplace")
 
     def _take_until_failure(
-        self, lane: Lane, messages: Sequence[Message]
+        self, partition: PartitionState, messages: Sequence[Message]
     ) -> tuple[list[Result], tuple[BaseException, str] | None]:
         """A failure spoils the draft, so the records before it go through again."""
         failure = None
         with suppress(_Gone):
-            store, tide = self._state_of(lane)
+            store, current = self._state_of(partition)
             while messages:
-                go = Pass(lane, store, tide.watermark)
+                go = Pass(partition, store, current.time)
                 try:
                     self.take(go, messages)
                     go.stage = "state"
@@ -123,14 +123,14 @@ class WindowedOperator(Operator):
                         failure = None if messages else (error, go.stage)
                     continue
                 if go.results:  # The loop takes them all at once.
-                    apply: Callable[[], None] = partial(_apply, store, tide, go.changes, go.latest)
+                    apply: Callable[[], None] = partial(_apply, store, current, go.changes, go.latest)
                     go.results[-1] = go.results[-1]._replace(apply=apply)
                 return go.results, failure if len(go.results) == len(messages) else None
         return [], failure
 
-    def _state_of(self, lane: Lane) -> tuple[Store, Tide]:
+    def _state_of(self, partition: PartitionState) -> tuple[Store, PartitionWatermark]:
         try:
-            return self._keeper.stores[lane.partition.number], self._windowing.tides[lane.partition.number]
+            return self._manager.stores[partition.id.number], self._windowing.watermarks[partition.id.number]
         except KeyError:
             raise _Gone from None
 
@@ -158,6 +158,6 @@ class _Gone(Exception):
     """The partition was given up while its job was on the way."""
 
 
-def _apply(store: Store, tide: Tide, changes: Changes, latest: int) -> None:
+def _apply(store: Store, current: PartitionWatermark, changes: Changes, latest: int) -> None:
     store.update(changes)
-    tide.passed(latest)
+    current.passed(latest)

@@ -7,16 +7,16 @@ from typing import Any, Final
 
 from streamproc.model.errors import CodecUnavailable
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.partition import Lane
-from streamproc.runtime.core.seams import CODEC_WAIT, RUN_BYTES, Participant
+from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import BATCH_BYTES, CODEC_WAIT, CommitHook
 from streamproc.runtime.event_time import routes
-from streamproc.runtime.event_time.emitter import MARKS, TIME, Announcer, marked_readers
-from streamproc.runtime.state.manager import Keeper
+from streamproc.runtime.event_time.emitter import TIME, WATERMARKS, WatermarkEmitter, watermark_readers
+from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.worker.completion import BUSY, FLUSHED
 from streamproc.windows.assigners import Session
 from streamproc.windows.layout import ABSENT, WINDOW, WINDOWS_END, time_of, window_prefix
-from streamproc.windows.watermarks import NEVER, Ends, Mark, Origin, Progress, Upstream
+from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
 
 _SLICE: Final = 5000  # The entries to close in one turn.
 
@@ -24,151 +24,166 @@ _SLICE: Final = 5000  # The entries to close in one turn.
 Close = Callable[[Store, bytes, bytes], None]
 
 
-class Tide:
+class PartitionWatermark:
     """One partition's watermark. It moves only while none of the partition's items is running."""
 
-    def __init__(self, home: Lane, source: Origin | Upstream, announcer: Announcer, saved: Progress) -> None:
-        self.home = home  # The lane whose checkpoint keeps it.
+    def __init__(
+        self, home: PartitionState, source: Origin | Upstream, emitter: WatermarkEmitter, saved: Progress
+    ) -> None:
+        self.home = home  # The partition whose checkpoint keeps it.
         self.source = source
-        self.announcer = announcer
-        self.watermark, self.idle = saved
+        self.emitter = emitter
+        self.time, self.idle = saved
         self.closing = bool(home.extra.get(BUSY))  # Windows that have closed are still in the store.
         self.flushing = False
-        self.closed_to = self.watermark  # The watermark when they were last looked for.
+        self.closed_to = self.time  # The watermark when they were last looked for.
         self.cursor = WINDOW  # No entry lies before it, only deletions, which are slow to pass over.
 
     def passed(self, time: int) -> None:
         """Items have settled, the latest of them at this time."""
         if isinstance(self.source, Origin):
             self.source.passed(time)
-            self.watermark = max(self.watermark, self.source.time)
+            self.time = max(self.time, self.source.time)
 
     def follow_source(self) -> None:
         time, idle = self.source.progress()
-        if time > self.watermark or idle != self.idle:
-            self.watermark, self.idle, self.home.changed = max(time, self.watermark), idle, True
+        if time > self.time or idle != self.idle:
+            self.time, self.idle, self.home.changed = max(time, self.time), idle, True
 
 
-class Windowing(Participant):
+class Windowing(CommitHook):
     """Closes windows as a commit is prepared. If they are many, their partition waits until all are done."""
 
-    def __init__(self, host: Host, keeper: Keeper, close: Close) -> None:
+    def __init__(self, host: Host, manager: StateManager, close: Close) -> None:
         plan = host.shared.plan
         self._host = host
-        self._keeper = keeper
+        self._manager = manager
         self._close_entry = close
         self._window = routes.window_of(host.plan)
         self._rules = routes.own_time(host.plan)
         self._ends = Ends(routes.windows_from(plan, host.plan))
         self._writers = routes.writers_to(plan, host.plan)
-        self._readers = marked_readers(host)
+        self._readers = watermark_readers(host)
         self._resume_at: float | None = None  # Set while a codec's registry is down.
         self._may_hint = host.shared.settings.until_done and not host.shared.settings.flush
-        self.tides: dict[int, Tide] = {}
+        self.watermarks: dict[int, PartitionWatermark] = {}
 
-    def assigned(self, lane: Lane) -> None:
-        if lane.own:
-            saved = Progress(*lane.extra.get(TIME, ()))
+    def assigned(self, partition: PartitionState) -> None:
+        if partition.own:
+            saved = Progress(*partition.extra.get(TIME, ()))
             source = (
                 Origin(self._rules, self._ends, saved.time)
                 if self._rules
-                else Upstream(self._writers, lane.extra.get(MARKS))
+                else Upstream(self._writers, partition.extra.get(WATERMARKS))
             )
-            said = Progress(idle=saved.idle) if lane.extra.get(BUSY) else self._onward(saved)
-            announcer = Announcer(self._host, self._readers, lane.partition, said)
-            self.tides[lane.partition.number] = Tide(lane, source, announcer, saved)
+            said = Progress(idle=saved.idle) if partition.extra.get(BUSY) else self._onward(saved)
+            emitter = WatermarkEmitter(self._host, self._readers, partition.id, said)
+            self.watermarks[partition.id.number] = PartitionWatermark(partition, source, emitter, saved)
 
-    def dropped(self, lane: Lane, *, clean: bool) -> None:
-        host, number = self._host, lane.partition.number
-        tide, store = self.tides.get(number), self._keeper.stores.get(number)
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        host, number = self._host, partition.id.number
+        current, store = self.watermarks.get(number), self._manager.stores.get(number)
         unflushed = clean and host.shared.stopping.is_set() and host.name not in host.shared.flushes
-        if self._may_hint and unflushed and tide and store and any(store.scan(tide.cursor, WINDOWS_END)):
+        if (
+            self._may_hint
+            and unflushed
+            and current
+            and store
+            and any(store.scan(current.cursor, WINDOWS_END))
+        ):
             self._may_hint = False
             host.log.info('node "%s" keeps windows open for later input; --flush closes them', host.name)
-        if lane.own:
-            self.tides.pop(number, None)
+        if partition.own:
+            self.watermarks.pop(number, None)
 
-    def ready(self, lane: Lane) -> bool:
-        tide = self.tides.get(lane.partition.number)
-        return tide is not None and not tide.closing and not self._owes_flush(lane.partition.number)
+    def ready(self, partition: PartitionState) -> bool:
+        current = self.watermarks.get(partition.id.number)
+        return current is not None and not current.closing and not self._owes_flush(partition.id.number)
 
     @property
     def busy(self) -> bool:
-        closing = any(tide.closing for tide in self.tides.values())
+        closing = any(current.closing for current in self.watermarks.values())
         return closing and self._resume_at is None and not self._host.shared.stopping.is_set()
 
     def next_at(self) -> float | None:
-        origins = (tide.source for tide in self.tides.values() if isinstance(tide.source, Origin))
+        origins = (
+            current.source for current in self.watermarks.values() if isinstance(current.source, Origin)
+        )
         return min(filter(None, (self._resume_at, *(origin.next_at for origin in origins))), default=None)
 
-    def mark(self, lane: Lane, mark: Any) -> None:
-        tide = self.tides[lane.partition.number]
-        if isinstance(tide.source, Upstream):
-            tide.source.note(Mark.from_json(mark))
-            tide.follow_source()
+    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
+        current = self.watermarks[partition.id.number]
+        if isinstance(current.source, Upstream):
+            current.source.note(Watermark.from_json(watermark))
+            current.follow_source()
         self._host.wake.set()
 
     def tick(self, now: float, *, held: bool) -> None:
         if self._resume_at is not None and now >= self._resume_at:
             self._resume_at = None
-        for number, tide in self.tides.items():
-            restored = number in self._keeper.stores
-            if isinstance(tide.source, Origin) and (tide.source.rules.idle_timeout or tide.idle):
-                lanes = self._keeper.lanes_of(number)
-                drained = restored and not held and all(lane.drained for lane in lanes)
-                tide.source.observe(now, sum(lane.end for lane in lanes), drained=drained)
-                tide.follow_source()
-            if restored and self._owes_flush(number) and not tide.home.track.run and not self._items(number):
-                tide.flushing = tide.closing = True
-            if restored and tide.closing and self.busy:
-                self._close(number, tide)
+        for number, current in self.watermarks.items():
+            restored = number in self._manager.stores
+            if isinstance(current.source, Origin) and (current.source.rules.idle_timeout or current.idle):
+                partitions = self._manager.partitions_of(number)
+                drained = restored and not held and all(partition.drained for partition in partitions)
+                current.source.observe(now, sum(partition.end for partition in partitions), drained=drained)
+                current.follow_source()
+            if (
+                restored
+                and self._owes_flush(number)
+                and not current.home.key_queues.batch
+                and not self._items(number)
+            ):
+                current.flushing = current.closing = True
+            if restored and current.closing and self.busy:
+                self._close(number, current)
                 self._host.outbox.urgent = True  # Each commit lets the cache go to the disk.
                 self._host.wake.set()
 
     def prepare(self) -> None:
-        for number, tide in self.tides.items():
-            home = tide.home
-            if self._window.next_end(tide.closed_to) <= tide.watermark:
-                tide.closed_to, tide.closing = tide.watermark, True
-                if number in self._keeper.stores:
-                    self._close(number, tide)
-            progress = Progress(tide.watermark, tide.idle)
-            if not tide.closing:
-                tide.announcer.announce(self._onward(progress))
-            saved: dict[str, Any] = {TIME: [progress.time, int(progress.idle)], BUSY: int(tide.closing)}
-            if home.changed and isinstance(tide.source, Upstream):
-                saved[MARKS] = tide.source.save()
+        for number, current in self.watermarks.items():
+            home = current.home
+            if self._window.next_end(current.closed_to) <= current.time:
+                current.closed_to, current.closing = current.time, True
+                if number in self._manager.stores:
+                    self._close(number, current)
+            progress = Progress(current.time, current.idle)
+            if not current.closing:
+                current.emitter.emit(self._onward(progress))
+            saved: dict[str, Any] = {TIME: [progress.time, int(progress.idle)], BUSY: int(current.closing)}
+            if home.changed and isinstance(current.source, Upstream):
+                saved[WATERMARKS] = current.source.save()
             if not saved.items() <= home.extra.items():
                 home.extra |= saved
                 home.changed = True
 
     def report(self) -> Mapping[str, Any]:
-        if not self.tides:
+        if not self.watermarks:
             return {}
-        number, tide = min(self.tides.items(), key=lambda each: (each[1].idle, each[1].watermark))
-        facts: dict[str, Any] = {"watermark": tide.watermark / 1000} if tide.watermark > NEVER else {}
-        if holder := self._holder(number, tide):
-            reached = datetime.fromtimestamp(max(tide.watermark, 0) // 1000, UTC)
+        number, current = min(self.watermarks.items(), key=lambda each: (each[1].idle, each[1].time))
+        facts: dict[str, Any] = {"watermark": current.time / 1000} if current.time > NEVER else {}
+        if holder := self._holder(number, current):
+            reached = datetime.fromtimestamp(max(current.time, 0) // 1000, UTC)
             how_far = f"is at {reached:%Y-%m-%dT%H:%M:%SZ}" if facts else "has no watermark yet"
             facts["note"] = f"windows wait for {holder}, which {how_far}"
         return facts
 
-    def _holder(self, number: int, tide: Tide) -> str | None:
-        if tide.idle or not (lanes := self._keeper.lanes_of(number)):
+    def _holder(self, number: int, current: PartitionWatermark) -> str | None:
+        if current.idle or not (partitions := self._manager.partitions_of(number)):
             return None
-        if isinstance(tide.source, Origin):
-            return str(lanes[0].partition)
-        if not (slowest := tide.source.slowest()):
+        if isinstance(current.source, Origin):
+            return str(partitions[0].id)
+        if not (slowest := current.source.slowest()):
             return None
         writer = self._writers[slowest[0]]
         topic = slowest[0].partition(":")[2] or writer.layout.topics[0]
         return f'source "{writer.name}"' if writer.node.kind == "source" else f"{topic}[{slowest[1]}]"
 
-    def _close(self, number: int, tide: Tide) -> None:
-        store, weight, count = self._keeper.stores[number], 0, 0
-        stop = WINDOWS_END if tide.flushing else window_prefix(tide.watermark + 1)
-        tide.home.changed = True
-        for entry, stored in islice(store.scan(tide.cursor, stop), _SLICE):
+    def _close(self, number: int, current: PartitionWatermark) -> None:
+        store, weight, count = self._manager.stores[number], 0, 0
+        stop = WINDOWS_END if current.flushing else window_prefix(current.time + 1)
+        current.home.changed = True
+        for entry, stored in islice(store.scan(current.cursor, stop), _SLICE):
             try:
                 self._close_entry(store, entry, stored)
             except CodecUnavailable as error:
@@ -176,30 +191,30 @@ class Windowing(Participant):
                 self._resume_at = self._host.clock.now() + CODEC_WAIT
                 break
             store.put(entry, ABSENT)
-            tide.cursor, weight, count = entry, weight + len(stored), count + 1
-            if weight > RUN_BYTES or count == _SLICE:
+            current.cursor, weight, count = entry, weight + len(stored), count + 1
+            if weight > BATCH_BYTES or count == _SLICE:
                 break
         else:
-            tide.closing = False
+            current.closing = False
         if count:  # A flush moves time on only as far as the windows that it closes.
-            tide.watermark = max(tide.watermark, time_of(tide.cursor))
-        if not tide.closing:
-            tide.closed_to = tide.watermark
-            if tide.flushing:
-                tide.flushing = False
-                for lane in self._keeper.lanes_of(number):
-                    lane.extra[FLUSHED], lane.changed = lane.window.offset, True
+            current.time = max(current.time, time_of(current.cursor))
+        if not current.closing:
+            current.closed_to = current.time
+            if current.flushing:
+                current.flushing = False
+                for partition in self._manager.partitions_of(number):
+                    partition.extra[FLUSHED], partition.changed = partition.window.offset, True
 
     def _owes_flush(self, number: int) -> bool:
         if not (ends := self._host.shared.flushes.get(self._host.name)):
             return False
-        lanes = self._keeper.lanes_of(number)
-        return all(lane.window.offset >= ends[lane.partition] for lane in lanes) and any(
-            lane.extra.get(FLUSHED, -1) < ends[lane.partition] for lane in lanes
+        partitions = self._manager.partitions_of(number)
+        return all(partition.window.offset >= ends[partition.id] for partition in partitions) and any(
+            partition.extra.get(FLUSHED, -1) < ends[partition.id] for partition in partitions
         )
 
     def _items(self, number: int) -> bool:
-        return any(lane.items for lane in self._keeper.lanes_of(number))
+        return any(partition.items for partition in self._manager.partitions_of(number))
 
     def _onward(self, progress: Progress) -> Progress:
         """A result is stamped just before its window's end, but a pair with the time of one of its items."""

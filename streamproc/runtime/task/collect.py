@@ -5,9 +5,9 @@ from typing import cast
 
 from streamproc.model.records import Outcome, Row
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow, Result, Status, Write
-from streamproc.runtime.core.jobs import Attempt, Run, Task
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.items import Continuation, Result, Status, Write
+from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.operators.pipeline import goes_on, timeout_error
@@ -53,20 +53,20 @@ class Collector:
             self.collected += 1
             if job.release:
                 self._parked.append(job.release)
-            if isinstance(job, Task):
+            if isinstance(job, ControlJob):
                 job.then(job.crash)
                 continue
             if job.crash is not None and not job.abandoned:
                 raise job.crash
             if isinstance(job, Attempt):
                 self._collect_attempt(job, now)
-            elif isinstance(job, Run) and not job.abandoned:
-                self._collect_run(job, now)
+            elif isinstance(job, RecordBatch) and not job.abandoned:
+                self._collect_batch(job, now)
             self._dispatcher.forget(job)
-        for lane in self._host.lanes.values():
-            if lane.track.run and lane.track.run.lane is lane:
-                self._harvest(lane.track.run, now)
-            self._pass_marks(lane)
+        for partition in self._host.partitions.values():
+            if partition.key_queues.batch and partition.key_queues.batch.partition is partition:
+                self._harvest(partition.key_queues.batch, now)
+            self._pass_watermarks(partition)
         if self._timeout is not None:
             self._time_out(now, self._timeout)
 
@@ -75,84 +75,89 @@ class Collector:
         while self._parked:
             self._parked.pop()()
 
-    def drop(self, lane: Lane) -> None:
-        """Give up the lane's unsettled items. Whatever is still running for it will be ignored."""
+    def drop(self, partition: PartitionState) -> None:
+        """Give up the partition's unsettled items. Whatever is still running for it will be ignored."""
         self._dispatcher.recall()
         for job in self._dispatcher.jobs:
-            if isinstance(job, Run) and job.lane is lane:
+            if isinstance(job, RecordBatch) and job.partition is partition:
                 job.abandoned = True
             elif isinstance(job, Attempt) and not job.abandoned:
-                items = [flow.item for flow in job.flows]
-                if any(item.lane is lane for item in items):
+                items = [continuation.item for continuation in job.continuations]
+                if any(item.partition is partition for item in items):
                     self._schedule.abandon(job)
                     self._executor.interrupt(job)
                     self._schedule.release_all(items)
-        self._schedule.drop(lane)
+        self._schedule.drop(partition)
 
     def _collect_attempt(self, job: Attempt, now: float) -> None:
         if job.abandoned:
             return self._lay_to_rest(job)
-        return self._conclude(job, job.flows, now)
+        return self._conclude(job, job.continuations, now)
 
-    def _conclude(self, job: Attempt | Run, flows: list[Flow], now: float) -> None:
+    def _conclude(self, job: Attempt | RecordBatch, continuations: list[Continuation], now: float) -> None:
         failed, held_back, outputs = [], [], 0
-        for flow in flows:
-            if flow.result is not None:
-                outputs += flow.result.outcome is Outcome.PROCESSED
-                self._schedule.settle(flow.item, flow.result)
-            elif flow.error is not None:
-                failed.append(flow)
+        for continuation in continuations:
+            if continuation.result is not None:
+                outputs += continuation.result.outcome is Outcome.PROCESSED
+                self._schedule.settle(continuation.item, continuation.result)
+            elif continuation.error is not None:
+                failed.append(continuation)
             else:
-                held_back.append(flow.item)
+                held_back.append(continuation.item)
         self._supervisor.delivered(outputs)
         if failed:
             self._failures.handle(job, failed, now)
         if job.ticket:
-            self._gate.finished(job, [flow for flow in flows if flow.result is not None], now)
+            self._gate.finished(
+                job, [continuation for continuation in continuations if continuation.result is not None], now
+            )
         if held_back:
             self._schedule.release_all(held_back)
 
     def _lay_to_rest(self, job: Attempt) -> None:
         """An abandoned call has returned. A retry that has not begun can go on at the step that failed."""
-        for flow in job.flows if len(job.flows) == 1 else ():
-            if flow.item.flow is None and flow.item.status in (Status.BEHIND, Status.WAITING):
-                flow.item.flow = flow
+        for continuation in job.continuations if len(job.continuations) == 1 else ():
+            if continuation.item.continuation is None and continuation.item.status in (
+                Status.BEHIND,
+                Status.WAITING,
+            ):
+                continuation.item.continuation = continuation
         for ghost in job.ghosts:
             self._schedule.leave(ghost)
 
-    def _collect_run(self, run: Run, now: float) -> None:
-        self._harvest(run, now)
-        if flow := run.failure:
-            flow.item.flow = flow
-            self._schedule.enter(flow.item, now)
-            run.lane.consume(1)
-            self._conclude(run, [flow], now)
+    def _collect_batch(self, batch: RecordBatch, now: float) -> None:
+        self._harvest(batch, now)
+        if continuation := batch.failure:
+            continuation.item.continuation = continuation
+            self._schedule.enter(continuation.item, now)
+            batch.partition.consume(1)
+            self._conclude(batch, [continuation], now)
 
-    def _harvest(self, run: Run, now: float) -> None:
-        """Settle what the run has finished so far."""
-        start, stop = run.harvested, len(run.results)
+    def _harvest(self, batch: RecordBatch, now: float) -> None:
+        """Settle what the batch has finished so far."""
+        start, stop = batch.harvested, len(batch.results)
         if start == stop:
             return
         if self._host.observer:
-            self._host.observer.harvesting(run, start, stop)
-        lane, outbox, results = run.lane, self._host.outbox, run.results[start:stop]
-        before = lane.counts[Outcome.PROCESSED]
-        if run.plain:
+            self._host.observer.harvesting(batch, start, stop)
+        partition, outbox, results = batch.partition, self._host.outbox, batch.results[start:stop]
+        before = partition.counts[Outcome.PROCESSED]
+        if batch.plain:
             outbox.extend(self._operator.topic, cast("list[Row]", results))
-            lane.counts[Outcome.PROCESSED] += len(results)
+            partition.counts[Outcome.PROCESSED] += len(results)
         else:
-            self._take_mixed(lane, results)
-        run.harvested = stop
-        lane.window.settle_through(run.messages[stop - 1].offset())
-        lane.bytes -= sum(map(len, run.messages[start:stop]))
-        lane.consume(stop - start)
-        lane.changed = True
-        self._supervisor.delivered(lane.counts[Outcome.PROCESSED] - before)
-        self._gate.succeeded(run, now, stop - start)
-        for participant in self._host.participants:
-            participant.harvested(run, start, stop)
+            self._take_mixed(partition, results)
+        batch.harvested = stop
+        partition.window.settle_through(batch.messages[stop - 1].offset())
+        partition.bytes -= sum(map(len, batch.messages[start:stop]))
+        partition.consume(stop - start)
+        partition.changed = True
+        self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
+        self._gate.succeeded(batch, now, stop - start)
+        for hook in self._host.hooks:
+            hook.harvested(batch, start, stop)
 
-    def _take_mixed(self, lane: Lane, results: list[Row | Result]) -> None:
+    def _take_mixed(self, partition: PartitionState, results: list[Row | Result]) -> None:
         writes: list[Write] = []
         topic, outcomes = self._operator.topic, []
         for result in results:
@@ -165,15 +170,15 @@ class Collector:
                 writes.append((topic, cast("Row", result)))
                 outcomes.append(Outcome.PROCESSED)
         self._host.outbox.add(writes)
-        lane.counts.update(outcomes)
+        partition.counts.update(outcomes)
 
-    def _pass_marks(self, lane: Lane) -> None:
-        while lane.marks and lane.window.offset == lane.marks[0][0]:
-            offset, mark = lane.marks.popleft()
-            lane.window.settle(offset)
-            lane.changed = True
-            for participant in self._host.participants:
-                participant.mark(lane, mark)
+    def _pass_watermarks(self, partition: PartitionState) -> None:
+        while partition.watermarks and partition.window.offset == partition.watermarks[0][0]:
+            offset, watermark = partition.watermarks.popleft()
+            partition.window.settle(offset)
+            partition.changed = True
+            for hook in self._host.hooks:
+                hook.on_watermark(partition, watermark)
 
     def _time_out(self, now: float, timeout: float) -> None:
         deadlines = []
@@ -187,11 +192,11 @@ class Collector:
             # With a disposition that goes on, the job does so itself, once its call has returned.
             if step is None or not goes_on(step.disposition(error)):
                 self._schedule.abandon(job)
-                flows = [Flow(flow.item) for flow in job.flows]
-                for flow, running in zip(flows, job.flows, strict=True):
-                    flow.timestamp = running.timestamp  # An error row keeps the item's event time.
-                    flow.fail(error, step or "decode")
-                self._failures.handle(job, flows, now)
+                continuations = [Continuation(continuation.item) for continuation in job.continuations]
+                for continuation, running in zip(continuations, job.continuations, strict=True):
+                    continuation.timestamp = running.timestamp  # An error row keeps the item's event time.
+                    continuation.fail(error, step or "decode")
+                self._failures.handle(job, continuations, now)
             job.timed_out = True
             self._executor.interrupt(job)
         self._next_timeout = min(deadlines, default=None)

@@ -9,9 +9,9 @@ from typing import Final
 from streamproc.model.errors import BreakerOpen, ItemError
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow, Item, Status
-from streamproc.runtime.core.jobs import Attempt, Job, Run
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.items import Continuation, Item, Status
+from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.task.failures import Failures
@@ -20,11 +20,11 @@ from streamproc.runtime.task.isolation import Isolation
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
 
-RUN_LENGTH: Final = 2000
+BATCH_RECORDS: Final = 2000
 # Jobs queued for each slot, so that no slot idles while the loop commits.
 _PREFETCH: Final = 3
 _FEWEST_QUEUED: Final = 64
-_RUN_SECONDS: Final = 0.05  # After this long, a run makes way for other jobs.
+_BATCH_SECONDS: Final = 0.05  # After this long, a batch makes way for other jobs.
 _UNLIMITED: Final = sys.maxsize
 
 
@@ -48,14 +48,14 @@ class Dispatcher:
         self._supervisor = supervisor
         self._failures = failures
         self._isolation = isolation
-        self._runs_are_possible = (
+        self._has_fast_path = (
             operator.has_fast_path and executor.slots == 1 and host.plan.resilience.timeout is None
         )
         prefetch = max(executor.slots * _PREFETCH, _FEWEST_QUEUED) if operator.batch_size == 1 else 1
         self._most_jobs = executor.slots + prefetch
         self._new: list[Job] = []  # Chosen in this turn, and not yet submitted.
         self._batch_due: float | None = None
-        self._turns = 0
+        self._rounds = 0
         self.jobs: set[Job] = set()  # The runs and attempts that have not come back.
 
     @property
@@ -67,7 +67,7 @@ class Dispatcher:
 
     def dispatch(self, now: float) -> None:
         self._batch_due = None
-        self._gate.begin_turn()
+        self._gate.begin_round()
         moved = self._gate.has_moved()
         if moved:
             self.recall()
@@ -94,109 +94,116 @@ class Dispatcher:
         for job in reversed(recalled):
             self.forget(job)
             if isinstance(job, Attempt):
-                self._schedule.release_all([flow.item for flow in job.flows])
+                self._schedule.release_all([continuation.item for continuation in job.continuations])
         for job in self.jobs:
-            if isinstance(job, Run):
+            if isinstance(job, RecordBatch):
                 job.stopped = True
 
     def forget(self, job: Job) -> None:
         self.jobs.discard(job)
         if job.ticket:
             self._gate.give_back(job)
-        if isinstance(job, Run):
-            job.lane.track.run = None
+        if isinstance(job, RecordBatch):
+            job.partition.key_queues.batch = None
 
     def _choose(self, now: float, stride: int | None) -> None:
         budget = _UNLIMITED if stride is None else stride
-        for participant in self._host.participants:
-            if (allowance := participant.allowance()) is not None:
+        for hook in self._host.hooks:
+            if (allowance := hook.allowance()) is not None:
                 budget = min(budget, allowance - sum(map(_size, self.jobs)))
         most_jobs = self._most_jobs if self._gate.unhindered else self._executor.slots
-        runs = self._runs_are_possible and self._gate.unhindered and stride != 1
-        lanes = self._open_lanes()
+        fast = self._has_fast_path and self._gate.unhindered and stride != 1
+        partitions = self._movable_partitions()
         wanted = (most_jobs - len(self.jobs)) * self._operator.batch_size - len(self._schedule.ready)
         if not self._gate.closed and all(map(_tries, self._schedule.ready)):
             wanted = max(wanted, 1)  # A probe needs an item that has not failed yet.
-        for place, lane in enumerate(lanes):
-            share = _UNLIMITED if runs else -(-wanted // (len(lanes) - place))
-            wanted -= self._admit(lane, share, now, runs=runs)
+        for place, partition in enumerate(partitions):
+            share = _UNLIMITED if fast else -(-wanted // (len(partitions) - place))
+            wanted -= self._admit(partition, share, now, fast=fast)
         if self._operator.batch_size == 1 and not self._gate.exists:
             budget -= self._start_each(min(len(self._schedule.ready), budget, most_jobs - len(self.jobs)))
         while self._schedule.ready and budget > 0 and len(self.jobs) < most_jobs:
             if not (started := self._start_attempt(now, budget)):
                 break
             budget -= started
-        for lane in lanes if runs else ():
-            if budget > 0 and lane.backlog and not lane.stalled and lane.track.run is None:
-                budget -= self._start_run(lane, now, min(budget, RUN_LENGTH))
+        for partition in partitions if fast else ():
+            if (
+                budget > 0
+                and partition.backlog
+                and not partition.stalled
+                and partition.key_queues.batch is None
+            ):
+                budget -= self._start_batch(partition, now, min(budget, BATCH_RECORDS))
 
-    def _open_lanes(self) -> list[Lane]:
+    def _movable_partitions(self) -> list[PartitionState]:
         """Those with a backlog that may move. They take turns at being first."""
-        participants, lanes = self._host.participants, []
-        for lane in self._host.lanes.values():
-            if lane.backlog and lane.track.run is None:
-                lane.stalled = not (lane.committed and all(each.ready(lane) for each in participants))
-                if not lane.stalled:
-                    lanes.append(lane)
-        self._turns += 1
-        first = self._turns % len(lanes) if lanes else 0
-        return lanes[first:] + lanes[:first]
+        hooks, partitions = self._host.hooks, []
+        for partition in self._host.partitions.values():
+            if partition.backlog and partition.key_queues.batch is None:
+                partition.stalled = not (partition.committed and all(each.ready(partition) for each in hooks))
+                if not partition.stalled:
+                    partitions.append(partition)
+        self._rounds += 1
+        first = self._rounds % len(partitions) if partitions else 0
+        return partitions[first:] + partitions[:first]
 
-    def _admit(self, lane: Lane, wanted: int, now: float, *, runs: bool) -> int:
-        """Move records into the window until `wanted` are ready, or a run could take the next one."""
-        schedule, window, serial = self._schedule, lane.window, self._host.plan.node.stateful
+    def _admit(self, partition: PartitionState, wanted: int, now: float, *, fast: bool) -> int:
+        """Move records into the window until `wanted` are ready, or a batch could take the next one."""
+        schedule, window, serial = self._schedule, partition.window, self._host.plan.node.stateful
         taken = ready = 0
-        for message in lane.backlog:
+        for message in partition.backlog:
             if ready >= wanted:
                 break
-            if (serial and lane.marks) or not window.has_room_for(message.offset()):
-                lane.stalled = True
+            if (serial and partition.watermarks) or not window.has_room_for(message.offset()):
+                partition.stalled = True
                 break
-            item = Item(lane, message)
+            item = Item(partition, message)
             if "mark" in item.envelope:
                 window.enter(item.offset)
-                lane.marks.append((item.offset, item.envelope["mark"]))
-                lane.bytes -= len(message)
+                partition.watermarks.append((item.offset, item.envelope["mark"]))
+                partition.bytes -= len(message)
                 self._host.wake.set()
-            elif lane.guard.is_killer(item.offset):
-                self._convict(item, now)
-            elif runs and self._suits_a_run(lane, message):
+            elif partition.detector.is_poison_pill(item.offset):
+                self._fail_poison_pill(item, now)
+            elif fast and self._suits_a_batch(partition, message):
                 break
             elif schedule.enter(item, now):
                 item.status = Status.READY
                 schedule.ready.append(item)
                 ready += 1
             taken += 1
-        lane.consume(taken)
+        partition.consume(taken)
         return ready
 
-    def _suits_a_run(self, lane: Lane, message: Message) -> bool:
+    def _suits_a_batch(self, partition: PartitionState, message: Message) -> bool:
         return not (
-            lane.window.is_inherited(message.offset())
-            or message.offset() in lane.attempts
-            or self._schedule.line_of(message) in lane.track.order.lines
+            partition.window.is_inherited(message.offset())
+            or message.offset() in partition.attempts
+            or self._schedule.ordering_key_of(message) in partition.key_queues.order.queues
         )
 
-    def _convict(self, item: Item, now: float) -> None:
+    def _fail_poison_pill(self, item: Item, now: float) -> None:
         self._schedule.enter(item, now)
-        flow = Flow(item)
-        flow.fail(ItemError("the process died each time that it ran this item", code="killed"), "process")
-        self._failures.handle(Job(), [flow], now)
+        continuation = Continuation(item)
+        continuation.fail(
+            ItemError("the process died each time that it ran this item", code="killed"), "process"
+        )
+        self._failures.handle(Job(), [continuation], now)
         if item.status is not Status.READY:  # That would be the node's failure, and the verdict stands.
-            self._isolation.acquit_all()
+            self._isolation.pill_found()
 
-    def _start_run(self, lane: Lane, now: float, length: int) -> int:
-        messages = lane.backlog[:length]
-        if lane.track.order.lines or lane.attempts:
-            messages = list(takewhile(lambda message: self._suits_a_run(lane, message), messages))
-        while messages and not lane.window.has_room_for(messages[-1].offset()):
+    def _start_batch(self, partition: PartitionState, now: float, length: int) -> int:
+        messages = partition.backlog[:length]
+        if partition.key_queues.order.queues or partition.attempts:
+            messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
+        while messages and not partition.window.has_room_for(messages[-1].offset()):
             del messages[len(messages) // 2 :]
-        run = Run(lane, messages)
-        if not messages or not self._gate.admit(run, now):
+        batch = RecordBatch(partition, messages)
+        if not messages or not self._gate.admit(batch, now):
             return 0
-        lane.track.run = run
-        self.jobs.add(run)
-        self._new.append(run)
+        partition.key_queues.batch = batch
+        self.jobs.add(batch)
+        self._new.append(batch)
         return len(messages)
 
     def _start_each(self, count: int) -> int:
@@ -219,7 +226,7 @@ class Dispatcher:
         for item in items:
             if item.status is Status.READY:
                 ready.popleft()
-            job.flows.append(item.begin_attempt())
+            job.continuations.append(item.begin_attempt())
         self.jobs.add(job)
         self._new.append(job)
         return len(items)
@@ -231,18 +238,22 @@ class Dispatcher:
         for first in items[:]:
             if len(items) == size:
                 break
-            followers = first.lane.track.order.behind_first(first.line, size - len(items))
+            followers = first.partition.key_queues.order.behind_first(first.ordering_key, size - len(items))
             items += takewhile(lambda item: item.status is Status.BEHIND, followers)
         due = min(item.since for item in items) + self._operator.batch_wait
-        if len(items) < size and now < due and not any(item.lane.stalled for item in items):
+        if len(items) < size and now < due and not any(item.partition.stalled for item in items):
             self._batch_due = due
             return ()
-        return sorted(items, key=lambda item: (item.lane.partition, item.offset))
+        return sorted(items, key=lambda item: (item.partition.id, item.offset))
 
     def _share_the_thread(self) -> None:
-        if self._runs_are_possible and self._executor.queue:
+        if self._has_fast_path and self._executor.queue:
             for job in self.jobs:
-                if isinstance(job, Run) and job.began and time.monotonic() - job.began > _RUN_SECONDS:
+                if (
+                    isinstance(job, RecordBatch)
+                    and job.began
+                    and time.monotonic() - job.began > _BATCH_SECONDS
+                ):
                     job.stopped = True
 
 
@@ -251,6 +262,6 @@ def _tries(item: Item) -> int:
 
 
 def _size(job: Job) -> int:
-    if isinstance(job, Run):
+    if isinstance(job, RecordBatch):
         return len(job.messages) - job.harvested
-    return len(job.flows) if isinstance(job, Attempt) and not job.abandoned else 0
+    return len(job.continuations) if isinstance(job, Attempt) and not job.abandoned else 0

@@ -14,8 +14,8 @@ from streamproc.resilience.classifier import is_transient, retry_after
 from streamproc.resilience.policy import Failure, ItemDecision
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.decisions import ask
-from streamproc.runtime.core.items import Flow, Item, Result, Status
-from streamproc.runtime.core.jobs import Job, Task
+from streamproc.runtime.core.items import Continuation, Item, Result, Status
+from streamproc.runtime.core.jobs import ControlJob, Job
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CODEC_WAIT
 from streamproc.runtime.operators.calls import Offload, call
@@ -46,19 +46,21 @@ class Failures:
         self._offload = offload
         self._options = host.plan.resilience
         # Out of retries behind a pausing breaker, and not yet known to be at fault.
-        self._held: dict[Item, tuple[Flow, ItemDecision]] = {}
+        self._held: dict[Item, tuple[Continuation, ItemDecision]] = {}
         self._held_until: float | None = None
         self.retries = 0
 
-    def handle(self, job: Job, flows: Sequence[Flow], now: float) -> None:
-        """`flows` failed in one job. Those that retry do so after the same delay, and so as one batch."""
+    def handle(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
+        """`continuations` failed in one job. Those that retry do so after the same delay, and so as one batch."""
         if self._host.shared.stopping.is_set():  # The stop may be what made them fail.
-            return self._schedule.release_all([flow.item for flow in flows])
-        if outage := [flow.item for flow in flows if self._blames_service(flow)]:
+            return self._schedule.release_all([continuation.item for continuation in continuations])
+        if outage := [
+            continuation.item for continuation in continuations if self._blames_service(continuation)
+        ]:
             self._gate.failed(job, outage, now)
         delays: dict[int, float] = {}
-        for flow in flows:
-            self._decide(flow, now, delays)
+        for continuation in continuations:
+            self._decide(continuation, now, delays)
         return None
 
     def review(self, now: float, *, breaker_moved: bool) -> None:
@@ -73,7 +75,7 @@ class Failures:
             for item in self._schedule.ready:
                 item.refused_at = None
         deadlines = []
-        for item, (flow, decision) in list(self._held.items()):
+        for item, (continuation, decision) in list(self._held.items()):
             assert item.account
             if item.status is not Status.HELD:
                 del self._held[item]
@@ -84,24 +86,24 @@ class Failures:
                 deadlines.append(until)
             elif not self._supervisor.why_held():
                 del self._held[item]
-                self._end(flow, decision)
+                self._end(continuation, decision)
         self._held_until = min(deadlines, default=None)
 
     def next_at(self) -> float | None:
         return self._held_until
 
-    def _decide(self, flow: Flow, now: float, delays: dict[int, float]) -> None:
-        item, error, retry = flow.item, flow.error, self._options.item_retry
+    def _decide(self, continuation: Continuation, now: float, delays: dict[int, float]) -> None:
+        item, error, retry = continuation.item, continuation.error, self._options.item_retry
         assert error is not None
         item.error = error
         if isinstance(error, CodecUnavailable):
             return self._schedule.wait(item, now + CODEC_WAIT)
         self._schedule.set_attempts(item, item.attempts + 1)
-        charged = self._gate.refunds and self._blames_service(flow)
+        charged = self._gate.refunds and self._blames_service(continuation)
         refunded = charged and self._refund(item)
         if refunded and not self._gate.closed:  # The breaker does the waiting.
             return self._schedule.wait(item, now + (retry_after(error, now) or 0))
-        decision = "retry" if refunded else self._ask_policy(flow, error)
+        decision = "retry" if refunded else self._ask_policy(continuation, error)
         if decision == "retry":
             self.retries += 1
             if item.attempts not in delays:
@@ -109,28 +111,32 @@ class Failures:
             self._schedule.wait(item, now + max(delays[item.attempts], retry_after(error, now) or 0))
         elif charged:
             item.status = Status.HELD
-            self._held[item] = flow, decision
+            self._held[item] = continuation, decision
         else:
-            self._end(flow, decision)
+            self._end(continuation, decision)
         return None
 
-    def _ask_policy(self, flow: Flow, error: BaseException) -> ItemDecision:
-        host, item, limit = self._host, flow.item, self._options.item_retry.max_retries
+    def _ask_policy(self, continuation: Continuation, error: BaseException) -> ItemDecision:
+        host, item, limit = self._host, continuation.item, self._options.item_retry.max_retries
         context = host.context_of(item, attempt=item.attempts)
         failure = Failure(
-            host.name, error, item.attempts, limit, self._may_retry(flow), context, self._options
+            host.name, error, item.attempts, limit, self._may_retry(continuation), context, self._options
         )
         return ask(host.plan.policy.on_item_failure, failure, get_args(ItemDecision))
 
-    def _blames_service(self, flow: Flow) -> bool:
-        assert flow.error is not None
+    def _blames_service(self, continuation: Continuation) -> bool:
+        assert continuation.error is not None
         rules = self._options.item_retry.transient
-        return isinstance(flow.failed_step, Step) and is_transient(flow.error, rules)
+        return isinstance(continuation.failed_step, Step) and is_transient(continuation.error, rules)
 
-    def _may_retry(self, flow: Flow) -> bool:
-        assert flow.error is not None
-        disposition = flow.failed_step.disposition(flow.error) if isinstance(flow.failed_step, Step) else None
-        return disposition == "retry" or (disposition != "error" and self._blames_service(flow))
+    def _may_retry(self, continuation: Continuation) -> bool:
+        assert continuation.error is not None
+        disposition = (
+            continuation.failed_step.disposition(continuation.error)
+            if isinstance(continuation.failed_step, Step)
+            else None
+        )
+        return disposition == "retry" or (disposition != "error" and self._blames_service(continuation))
 
     def _refund(self, item: Item) -> int:
         refunded = item.account.refund(self._gate.circuit) if item.account and self._gate.circuit else 0
@@ -138,27 +144,29 @@ class Failures:
             self._schedule.set_attempts(item, max(item.attempts - refunded, 0))
         return refunded
 
-    def _end(self, flow: Flow, decision: ItemDecision) -> None:
-        item, error = flow.item, flow.error
+    def _end(self, continuation: Continuation, decision: ItemDecision) -> None:
+        item, error = continuation.item, continuation.error
         assert error is not None
         if decision == "error_hop":
-            decision = self._send_error_row(flow, error)
+            decision = self._send_error_row(continuation, error)
         if decision == "skip":
-            self._log(flow, error, "skipped")
+            self._log(continuation, error, "skipped")
             self._schedule.settle(item, Result(Outcome.SKIPPED))
         elif decision == "dead_letter":
-            self._dead_letter(flow, error)
+            self._dead_letter(continuation, error)
         elif decision == "fail":
-            exhausted = item.attempts > self._options.item_retry.max_retries > 0 and self._may_retry(flow)
-            self._fail_node(flow, RetryExhausted(item.attempts, error) if exhausted else error)
+            exhausted = item.attempts > self._options.item_retry.max_retries > 0 and self._may_retry(
+                continuation
+            )
+            self._fail_node(continuation, RetryExhausted(item.attempts, error) if exhausted else error)
 
-    def _send_error_row(self, flow: Flow, error: BaseException) -> ItemDecision:
+    def _send_error_row(self, continuation: Continuation, error: BaseException) -> ItemDecision:
         """Returns "error_hop" if that is done or will be tried again, else what to do instead."""
-        host, item = self._host, flow.item
+        host, item = self._host, continuation.item
         fields, inlet = host.plan.node.error_fields, host.inlets.of(item)
         if fields is None:
             raise NodeFailed(host.name, 'its policy chose "error_hop", and it has none')
-        timestamp = flow.timestamp or item.message.timestamp()[1]
+        timestamp = continuation.timestamp or item.message.timestamp()[1]
         carried = Carried(item.message.key(), timestamp, item.headers, inlet.key_codec)
         try:
             row = error_row(fields, error, item.message.value(), inlet.codec.decode)
@@ -168,34 +176,34 @@ class Failures:
             self._schedule.wait(item, host.clock.now() + CODEC_WAIT)
             return "error_hop"
         except Exception as second:
-            self._log(flow, second, "cannot write the error row of")
+            self._log(continuation, second, "cannot write the error row of")
             return (
                 "dead_letter" if host.plan.dead_letter_sink or host.plan.layout.dead_letter_topic else "fail"
             )
         self._schedule.settle(item, Result(Outcome.ERROR_ROW, writes))
         return "error_hop"
 
-    def _dead_letter(self, flow: Flow, error: BaseException) -> None:
-        host, item = self._host, flow.item
+    def _dead_letter(self, continuation: Continuation, error: BaseException) -> None:
+        host, item = self._host, continuation.item
         letter = DeadLetter(
             host.scope.topology,
             host.plan.layout.stored_name,
-            _step_name(flow),
+            _step_name(continuation),
             item.message.key(),
             item.message.value(),
             item.headers or [],
-            first_appearance(item.lane.partition, item.message, item.envelope),
+            first_appearance(item.partition.id, item.message, item.envelope),
             *error_texts(error),
             attempts=item.attempts,
             time=host.clock.now(),
             envelope=item.envelope,
             error=error,
         )
-        self._log(flow, error, "dead-lettered")
+        self._log(continuation, error, "dead-lettered")
         if sink := host.plan.dead_letter_sink:
             item.status = Status.HELD
             work = partial(_hand_to_sink, sink, letter, self._offload)
-            return self._submit([Task(work, partial(self._sink_returned, flow))])
+            return self._submit([ControlJob(work, partial(self._sink_returned, continuation))])
         topic, row = host.plan.layout.dead_letter_topic, letter.to_row()
         if topic is None:
             problem = "its policy chose a dead letter, and dead_letters=None"
@@ -205,30 +213,33 @@ class Failures:
             return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
         refusal = StreamprocError(f"{describe(error)}; {problem}")
         refusal.__cause__ = error
-        return self._fail_node(flow, refusal)
+        return self._fail_node(continuation, refusal)
 
-    def _sink_returned(self, flow: Flow, error: BaseException | None) -> None:
-        if flow.item.status is not Status.HELD:
+    def _sink_returned(self, continuation: Continuation, error: BaseException | None) -> None:
+        if continuation.item.status is not Status.HELD:
             return
         if error is None:
-            self._schedule.settle(flow.item, Result(Outcome.DEAD_LETTERED))
+            self._schedule.settle(continuation.item, Result(Outcome.DEAD_LETTERED))
         else:
-            flow.failed_step = "dead-letter sink"
-            self._fail_node(flow, error)
+            continuation.failed_step = "dead-letter sink"
+            self._fail_node(continuation, error)
 
-    def _fail_node(self, flow: Flow, error: BaseException) -> None:
+    def _fail_node(self, continuation: Continuation, error: BaseException) -> None:
         """The item stays unsettled, and starts afresh after a restart."""
-        item = flow.item
+        item = continuation.item
         if self._host.observer:
             self._host.observer.failed(item, error)
-        self._supervisor.fail(error, _where(flow))
-        item.flow = item.account = None
+        self._supervisor.fail(error, _where(continuation))
+        item.continuation = item.account = None
         self._schedule.set_attempts(item, 0)
         self._schedule.release(item, first=True)
 
-    def _log(self, flow: Flow, error: BaseException, verb: str) -> None:
-        self._host.context_of(flow.item).logger.warning(
-            f'node "%s" {verb} %s: %s', self._host.name, _where(flow), clip(describe(error), _LOGGED_BYTES)
+    def _log(self, continuation: Continuation, error: BaseException, verb: str) -> None:
+        self._host.context_of(continuation.item).logger.warning(
+            f'node "%s" {verb} %s: %s',
+            self._host.name,
+            _where(continuation),
+            clip(describe(error), _LOGGED_BYTES),
         )
 
 
@@ -242,9 +253,15 @@ async def _hand_to_sink(sink: Callable[..., object], letter: DeadLetter, offload
         await call(sink, (letter,), is_async=is_async, offload=offload)
 
 
-def _step_name(flow: Flow) -> str:
-    return flow.failed_step.name if isinstance(flow.failed_step, Step) else flow.failed_step
+def _step_name(continuation: Continuation) -> str:
+    return (
+        continuation.failed_step.name
+        if isinstance(continuation.failed_step, Step)
+        else continuation.failed_step
+    )
 
 
-def _where(flow: Flow) -> str:
-    return f'{flow.item.lane.partition} offset {flow.item.offset}, in "{_step_name(flow)}"'
+def _where(continuation: Continuation) -> str:
+    return (
+        f'{continuation.item.partition.id} offset {continuation.item.offset}, in "{_step_name(continuation)}"'
+    )

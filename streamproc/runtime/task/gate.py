@@ -7,7 +7,7 @@ from streamproc.model.errors import BreakerOpen
 from streamproc.resilience.classifier import is_transient
 from streamproc.resilience.refunds import Account
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.items import Flow, Item
+from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Job
 
 _CLOSED: Final = "closed"  # pybreaker's name for it. Importing that would slow every start.
@@ -49,7 +49,7 @@ class Gate:
         self._generation = self.circuit.generation
         return True
 
-    def begin_turn(self) -> None:
+    def begin_round(self) -> None:
         self._refused_since, self._out_of_tokens = None, False
 
     def admit(self, job: Job, now: float, tries: int = 0, waiting: Sequence[Item] = ()) -> bool:
@@ -69,14 +69,17 @@ class Gate:
         if self.circuit and job.ticket:
             self.circuit.succeeded(job.ticket, now, calls)
 
-    def finished(self, job: Job, flows: Sequence[Flow], now: float) -> None:
-        """These flows have a result. One that a disposition saved from an error shows no working service."""
+    def finished(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
+        """These continuations have a result. One that a disposition saved from an error shows no working service."""
         if self.circuit is None or job.ticket is None:
             return
-        if any(flow.excused and is_transient(flow.excused, self._rules) for flow in flows):
+        if any(
+            continuation.excused and is_transient(continuation.excused, self._rules)
+            for continuation in continuations
+        ):
             self.circuit.failed(job.ticket, now)
             job.ticket = None
-        elif any(flow.called and not flow.excused for flow in flows):
+        elif any(continuation.called and not continuation.excused for continuation in continuations):
             self.circuit.succeeded(job.ticket, now)
             job.ticket = None
 

@@ -1,4 +1,4 @@
-"""A node's place in its consumer group: the lanes that it holds, and the one commit routine."""
+"""A node's place in its consumer group: the partitions that it holds, and the one commit routine."""
 
 import time
 from collections import defaultdict
@@ -10,27 +10,31 @@ from streamproc.broker.interface import BrokerUnavailable, Fetched, WriteFailed
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.partition import Lane, Track
+from streamproc.runtime.core.partition import KeyQueues, PartitionState
 from streamproc.runtime.task import positions
 
 _FIRST_PAUSE: Final = 0.05
 _LONGEST_PAUSE: Final = 5.0
 
 
-class Session:
-    """`drain` lets calls for lanes that are about to go finish, and `forget` gives up on a lane's items."""
+class GroupMember:
+    """`drain` lets calls for partitions that are about to go finish, and `forget` gives up on a partition's items."""
 
     def __init__(
-        self, host: Host, *, drain: Callable[[Collection[Lane]], None], forget: Callable[[Lane], None]
+        self,
+        host: Host,
+        *,
+        drain: Callable[[Collection[PartitionState]], None],
+        forget: Callable[[PartitionState], None],
     ) -> None:
         shared, layout = host.shared, host.plan.layout
         self._host = host
         self._drain = drain
         self._forget = forget
-        self._tracks: defaultdict[Hashable, Track] = defaultdict(Track)
-        self._owned: set[Partition] = set()  # They all have lanes, unless the session is broken.
+        self._key_queues: defaultdict[Hashable, KeyQueues] = defaultdict(KeyQueues)
+        self._owned: set[Partition] = set()  # They all have partitions, unless the session is broken.
         self._committed_at = 0.0
-        self._mend_at = 0.0
+        self._recover_at = 0.0
         self._pause = _FIRST_PAUSE
         # Why the last commit failed, until the node is back at its checkpoints.
         self.broken: str | None = None
@@ -57,7 +61,9 @@ class Session:
 
     @property
     def uncommitted(self) -> bool:
-        return self._host.outbox.uncommitted or any(lane.changed for lane in self._host.lanes.values())
+        return self._host.outbox.uncommitted or any(
+            partition.changed for partition in self._host.partitions.values()
+        )
 
     def commit_due_in(self) -> float | None:
         """Real seconds, or `None` with nothing to commit."""
@@ -76,23 +82,25 @@ class Session:
         if self.broken:
             return
         host, began = self._host, time.monotonic()
-        for participant in host.participants:
-            participant.prepare()
+        for hook in host.hooks:
+            hook.prepare()
         self.flush()
         # Offsets go into every transaction, because they are what fences a worker that was put out.
-        lanes = [lane for lane in host.lanes.values() if lane.changed] or list(host.lanes.values())[:1]
-        offsets = {lane.partition: lane.to_commit() for lane in lanes}
+        partitions = [partition for partition in host.partitions.values() if partition.changed] or list(
+            host.partitions.values()
+        )[:1]
+        offsets = {partition.id: partition.to_commit() for partition in partitions}
         self._producer.commit(self.consumer, offsets)
         host.outbox.clear()
-        first = any(lane.committed is None for lane in lanes)
+        first = any(partition.committed is None for partition in partitions)
         if not first:
             self._pause = _FIRST_PAUSE
-        for lane in lanes:
-            lane.committed, lane.changed = offsets[lane.partition], False
-            if lane.own:
-                self.read_for_good[lane.partition] = lane.committed.offset
-        for participant in host.participants:
-            participant.committed()
+        for partition in partitions:
+            partition.committed, partition.changed = offsets[partition.id], False
+            if partition.own:
+                self.read_for_good[partition.id] = partition.committed.offset
+        for hook in host.hooks:
+            hook.committed()
         if first:
             positions.note_first_commits(host)
             host.wake.set()
@@ -109,108 +117,116 @@ class Session:
         return not self.broken
 
     def roll_back(self, error: Exception) -> None:
-        """Forget everything since the last commit. `mend` will read it again."""
+        """Forget everything since the last commit. `recover` will read it again."""
         self._host.log.warning(
             'node "%s" goes back to its checkpoint, and loses nothing: %s', self._host.name, error
         )
         self.discard(str(error))
         self.consumer.pause(self._owned)
-        self._mend_at = time.monotonic() + self._pause
+        self._recover_at = time.monotonic() + self._pause
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
 
     def discard(self, reason: str) -> None:
         self.broken = reason
         self._host.outbox.clear()
-        self._drop(list(self._host.lanes), clean=False)
-        for participant in self._host.participants:
-            participant.rolled_back()
+        self._drop(list(self._host.partitions), clean=False)
+        for hook in self._host.hooks:
+            hook.rolled_back()
 
-    def mend(self, *, at_once: bool = False) -> None:
+    def recover(self, *, at_once: bool = False) -> None:
         """Raises `BrokerUnavailable`, and can then be called again."""
-        if self.broken and (at_once or time.monotonic() >= self._mend_at):
+        if self.broken and (at_once or time.monotonic() >= self._recover_at):
             self._producer.reset()
             owned = sorted(self._owned)
             found = positions.load_checkpoints(self._host, self.consumer, owned)
             self.broken = None
             for partition in owned:
-                self._open_lane(partition, found[partition], new_start=False)
+                self._open_partition(partition, found[partition], new_start=False)
                 self.consumer.seek(partition, found[partition].offset)
             self.consumer.resume(owned)
 
-    def skip_lost_range(self, partition: Partition) -> None:
-        if (lane := self._host.lanes.get(partition)) is None:
+    def skip_lost_range(self, topic_partition: Partition) -> None:
+        if (partition := self._host.partitions.get(topic_partition)) is None:
             return
-        self.consumer.seek(partition, lane.end)  # So that it is reported again if the broker fails us now.
-        earliest = positions.position_after_loss(self._host, lane)
-        if earliest > lane.end:
-            lane.receive(Fetched(partition, [], earliest, caught_up=False))
+        self.consumer.seek(
+            topic_partition, partition.end
+        )  # So that it is reported again if the broker fails us now.
+        earliest = positions.position_after_loss(self._host, partition)
+        if earliest > partition.end:
+            partition.receive(Fetched(topic_partition, [], earliest, caught_up=False))
         else:
             self.commit()
-            self._drop([partition], clean=True)
-            self._open_lane(
-                partition, Checkpoint(earliest, counts=lane.counts, extra=lane.extra), new_start=False
+            self._drop([topic_partition], clean=True)
+            self._open_partition(
+                topic_partition,
+                Checkpoint(earliest, counts=partition.counts, extra=partition.extra),
+                new_start=False,
             )
-        self.consumer.seek(partition, earliest)
+        self.consumer.seek(topic_partition, earliest)
 
     def assigned(self, partitions: Sequence[Partition]) -> Mapping[Partition, int]:
-        self.mend(at_once=True)
+        self.recover(at_once=True)
         found = positions.load_checkpoints(self._host, self.consumer, partitions)
         for partition in partitions:
-            self._open_lane(partition, found[partition], new_start=True)
+            self._open_partition(partition, found[partition], new_start=True)
         self._owned.update(partitions)
         return {partition: found[partition].offset for partition in partitions}
 
-    def revoked(self, partitions: Sequence[Partition]) -> None:
-        lanes = [lane for partition in partitions if (lane := self._host.lanes.get(partition))]
+    def revoked(self, topic_partitions: Sequence[Partition]) -> None:
+        partitions = [
+            partition
+            for topic_partition in topic_partitions
+            if (partition := self._host.partitions.get(topic_partition))
+        ]
         try:
-            if lanes:
-                self._drain(lanes)
-                self.end_cleanly(lanes)
+            if partitions:
+                self._drain(partitions)
+                self.end_cleanly(partitions)
         except WriteFailed as error:
             self.roll_back(error)
         finally:
-            self._owned.difference_update(partitions)
-        self._drop(partitions, clean=True)
+            self._owned.difference_update(topic_partitions)
+        self._drop(topic_partitions, clean=True)
 
     def lost(self, partitions: Sequence[Partition]) -> None:
         self._owned.difference_update(partitions)
-        if any(partition in self._host.lanes for partition in partitions):
+        if any(partition in self._host.partitions for partition in partitions):
             self.roll_back(WriteFailed("the group has put this worker out, and it will join again"))
 
-    def end_cleanly(self, lanes: Collection[Lane]) -> None:
-        for lane in lanes:
-            before = lane.guard.suspicion
-            lane.guard.end_cleanly()
-            lane.changed |= lane.guard.suspicion != before
+    def end_cleanly(self, partitions: Collection[PartitionState]) -> None:
+        for partition in partitions:
+            before = partition.detector.suspicion
+            partition.detector.end_cleanly()
+            partition.changed |= partition.detector.suspicion != before
         if self.uncommitted:
             self.commit()
 
     def close(self) -> None:
         """Leaves the group, and commits nothing."""
-        self._drop(list(self._host.lanes), clean=not self.uncommitted)
+        self._drop(list(self._host.partitions), clean=not self.uncommitted)
         self.broken = "closed"
         self._producer.close()
         with suppress(BrokerUnavailable):
             self.consumer.close()
 
-    def _open_lane(self, partition: Partition, checkpoint: Checkpoint, *, new_start: bool) -> None:
+    def _open_partition(self, topic_partition: Partition, checkpoint: Checkpoint, *, new_start: bool) -> None:
         host = self._host
-        host.lanes[partition] = lane = Lane(
-            partition,
+        host.partitions[topic_partition] = partition = PartitionState(
+            topic_partition,
             checkpoint,
-            self._tracks[partition.number if host.plan.layout.stateful else partition],
-            own=partition.topic == host.plan.layout.in_topic,
+            self._key_queues[topic_partition.number if host.plan.layout.stateful else topic_partition],
+            own=topic_partition.topic == host.plan.layout.in_topic,
             window_limit=host.plan.resilience.node_restart.max_replay_window,
             new_start=new_start,
         )
         host.outbox.urgent = True
-        for participant in host.participants:
-            participant.assigned(lane)
+        for hook in host.hooks:
+            hook.assigned(partition)
 
     def _drop(self, partitions: Sequence[Partition], *, clean: bool) -> None:
-        for partition in partitions:
-            if lane := self._host.lanes.pop(partition, None):
-                lane.dropped = True
-                self._forget(lane)
-                for participant in self._host.participants:
-                    participant.dropped(lane, clean=clean)
+        for topic_partition in partitions:
+            if partition := self._host.partitions.pop(topic_partition, None):
+                partition.dropped = True
+                self._forget(partition)
+                for hook in self._host.hooks:
+                    hook.dropped(partition, clean=clean)

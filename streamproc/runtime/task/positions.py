@@ -10,7 +10,7 @@ from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
 from streamproc.progress.checkpoint import Checkpoint, ForeignMetadata
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 
 
 def load_checkpoints(
@@ -43,22 +43,22 @@ def note_first_commits(host: Host) -> None:
     The view learns of a note only from the topic, so one that was rolled back is written again.
     """
     shared = host.shared
-    for partition, lane in host.lanes.items():
-        key = f"{control.ran_key(host.plan.layout.stored_name, partition.topic)}{partition.number}"
-        if lane.committed and key not in shared.control.entries:
-            entry = {"partitions": shared.partition_counts[partition.topic]}
+    for topic_partition, partition in host.partitions.items():
+        key = f"{control.ran_key(host.plan.layout.stored_name, partition.id.topic)}{partition.id.number}"
+        if partition.committed and key not in shared.control.entries:
+            entry = {"partitions": shared.partition_counts[topic_partition.topic]}
             rows = [control.control_row(key, entry)]
             host.outbox.extend(shared.plan.layout.control_topic, rows, control.STEERING)
 
 
-def position_after_loss(host: Host, lane: Lane) -> int:
-    """The lane's position is outside the log. Raises `RecordsGone`, unless the operator accepts that."""
-    partition, broker = lane.partition, host.shared.broker
-    earliest = broker.offsets([partition], "earliest")[partition]
-    if lane.end < earliest:
-        loss = f"offsets {lane.end} to {earliest - 1} of {partition} were deleted before it had settled them"
+def position_after_loss(host: Host, partition: PartitionState) -> int:
+    """The partition's position is outside the log. Raises `RecordsGone`, unless the operator accepts that."""
+    topic_partition, broker = partition.id, host.shared.broker
+    earliest = broker.offsets([topic_partition], "earliest")[topic_partition]
+    if partition.end < earliest:
+        loss = f"offsets {partition.end} to {earliest - 1} of {topic_partition} were deleted before it had settled them"
     else:
-        loss = f"its checkpoint {lane.end} is past the end of {partition}, which was cut short or made anew"
+        loss = f"its checkpoint {partition.end} is past the end of {topic_partition}, which was cut short or made anew"
     _refuse_unless_accepted(host, RecordsGone, loss, f"go on at offset {earliest}")
     return earliest
 

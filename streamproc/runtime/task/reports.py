@@ -18,41 +18,48 @@ from streamproc.runtime.core.items import Item, Status
 from streamproc.runtime.core.jobs import Attempt
 
 if TYPE_CHECKING:
-    from streamproc.runtime.task.stream_task import NodeLoop
+    from streamproc.runtime.task.stream_task import StreamTask
 
 _ITEMS_SHOWN: Final = 20
 _TEXT_BYTES: Final = 300
 
 
-def describe_node(loop: "NodeLoop") -> dict[str, Any]:
+def describe_node(task: "StreamTask") -> dict[str, Any]:
     """On the node's own thread."""
-    host, session = loop.host, loop.session
-    lanes = host.lanes.values()
-    items = [item for lane in lanes for item in lane.items.values()]
+    host, member = task.host, task.member
+    partitions = host.partitions.values()
+    items = [item for partition in partitions for item in partition.items.values()]
     # A retry that is due still waits while a slow call holds its slot.
     queued = {
-        flow.item for job in list(loop.executor.queue) if isinstance(job, Attempt) for flow in job.flows
+        continuation.item
+        for job in list(task.executor.queue)
+        if isinstance(job, Attempt)
+        for continuation in job.continuations
     }
     failed = (item for item in items if item.error is not None)
     waiting = [item for item in failed if item.status is not Status.RUNNING or item in queued]
     limit = host.plan.resilience.node_restart.max_replay_window
-    full = [lane for lane in lanes if lane.stalled and lane.backlog and len(lane.window)]
+    full = [
+        partition
+        for partition in partitions
+        if partition.stalled and partition.backlog and len(partition.window)
+    ]
     report = {
-        "partitions": [str(lane.partition) for lane in lanes],
-        "blocked": loop.supervisor.why_held()
-        or (session.broken and f"cannot commit: {session.broken}")
-        or loop.gate.blocked
-        or (f"the replay window of {full[0].partition} is full" if full and waiting else None),
-        "running": len(loop.executor.running),
+        "partitions": [str(partition.id) for partition in partitions],
+        "blocked": task.supervisor.why_held()
+        or (member.broken and f"cannot commit: {member.broken}")
+        or task.gate.blocked
+        or (f"the replay window of {full[0].id} is full" if full and waiting else None),
+        "running": len(task.executor.running),
         "waiting_retry": len(waiting),
         "unsettled": len(items),
-        "window_fill": max((len(lane.window) / limit for lane in lanes), default=0),
+        "window_fill": max((len(partition.window) / limit for partition in partitions), default=0),
         "oldest_unsettled": host.clock.now() - min(item.since for item in items) if items else 0,
         "waiting": [_describe_item(item) for item in islice(waiting, _ITEMS_SHOWN)],
         "notes": [],
     }
-    for participant in host.participants:
-        facts = dict(participant.report())
+    for hook in host.hooks:
+        facts = dict(hook.report())
         if note := facts.pop("note", None):
             report["notes"] = [*report["notes"], note]  # type: ignore[misc]
         report |= facts
@@ -82,7 +89,7 @@ def _describe_item(item: Item) -> dict[str, Any]:
     assert item.error is not None
     key = item.message.key()
     return {
-        "partition": str(item.lane.partition),
+        "partition": str(item.partition.id),
         "offset": item.offset,
         "key": None if key is None else key[:_TEXT_BYTES].decode(errors="backslashreplace"),
         "attempts": item.attempts,

@@ -1,4 +1,4 @@
-"""A node's setup: its resources and its participants, opened and closed in the executor."""
+"""A node's setup: its resources and its hooks, opened and closed in the executor."""
 
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from inspect import isawaitable
@@ -18,9 +18,9 @@ class Resources:
         async with AsyncExitStack() as stack:
             opened = self._host.scope.resources
             stack.callback(opened.clear)
-            for participant in self._host.participants:
-                stack.callback(participant.teardown)
-                participant.setup()
+            for hook in self._host.hooks:
+                stack.callback(hook.teardown)
+                hook.setup()
             for resource in self._host.plan.resources:
                 manager: object = resource.open()
                 if self._is_async and isinstance(manager, AbstractAsyncContextManager):

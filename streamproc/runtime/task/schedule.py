@@ -11,7 +11,7 @@ from streamproc.model.records import Message
 from streamproc.runtime.core.context import Host
 from streamproc.runtime.core.items import Item, Result, Status
 from streamproc.runtime.core.jobs import Attempt
-from streamproc.runtime.core.partition import Lane
+from streamproc.runtime.core.partition import PartitionState
 
 _WHOLE_PARTITION: Final = ()
 
@@ -28,24 +28,24 @@ class Schedule:
     def waiting(self) -> list[Item]:
         return [item for _, _, item in self._timers]
 
-    def line_of(self, message: Message) -> Hashable:
+    def ordering_key_of(self, message: Message) -> Hashable:
         if self._order == "key":
             return message.key()
         return _WHOLE_PARTITION if self._order == "partition" else None
 
     def enter(self, item: Item, now: float) -> bool:
         """Put the item in its window and its line. Returns whether it is first there."""
-        lane = item.lane
-        lane.window.enter(item.offset)
-        lane.items[item.offset] = item
-        item.line, item.since, item.status = self.line_of(item.message), now, Status.BEHIND
-        if lane.attempts:
-            item.attempts = lane.attempts.get(item.offset, 0)
-        return lane.track.order.enter(item.line, item)
+        partition = item.partition
+        partition.window.enter(item.offset)
+        partition.items[item.offset] = item
+        item.ordering_key, item.since, item.status = self.ordering_key_of(item.message), now, Status.BEHIND
+        if partition.attempts:
+            item.attempts = partition.attempts.get(item.offset, 0)
+        return partition.key_queues.order.enter(item.ordering_key, item)
 
     def release(self, item: Item, *, first: bool = False) -> None:
         """The item may run as soon as its line allows."""
-        if item.lane.track.order.is_first(item.line, item):
+        if item.partition.key_queues.order.is_first(item.ordering_key, item):
             item.status = Status.READY
             (self.ready.appendleft if first else self.ready.append)(item)
         else:
@@ -71,51 +71,51 @@ class Schedule:
 
     def set_attempts(self, item: Item, attempts: int) -> None:
         item.attempts = attempts
-        item.lane.changed = True
+        item.partition.changed = True
         if attempts:
-            item.lane.attempts[item.offset] = attempts
+            item.partition.attempts[item.offset] = attempts
         else:
-            item.lane.attempts.pop(item.offset, None)
+            item.partition.attempts.pop(item.offset, None)
 
     def settle(self, item: Item, result: Result) -> None:
         """The outcome is final: its writes and state changes join the next commit, with the checkpoint."""
-        lane, host = item.lane, self._host
+        partition, host = item.partition, self._host
         if host.observer:
             result = host.observer.settling(item, result)
         if result.apply:
             result.apply()
         host.outbox.add(result.writes)
-        lane.window.settle(item.offset)
-        del lane.items[item.offset]
-        if lane.attempts:
-            lane.attempts.pop(item.offset, None)
-        lane.counts[result.outcome] += 1
-        lane.bytes -= len(item.message)
-        lane.changed = True
+        partition.window.settle(item.offset)
+        del partition.items[item.offset]
+        if partition.attempts:
+            partition.attempts.pop(item.offset, None)
+        partition.counts[result.outcome] += 1
+        partition.bytes -= len(item.message)
+        partition.changed = True
         self.leave(item)
-        for participant in host.participants:
-            participant.settled(item, result)
-        item.flow = item.error = None  # They refer back to it, and the collector is slow to come.
+        for hook in host.hooks:
+            hook.settled(item, result)
+        item.continuation = item.error = None  # They refer back to it, and the collector is slow to come.
 
     def leave(self, item: Item) -> None:
         item.status = Status.GONE
-        following = item.lane.track.order.leave(item.line, item)
+        following = item.partition.key_queues.order.leave(item.ordering_key, item)
         if following is not None and following.status is Status.BEHIND:
             self.release(following)
 
     def abandon(self, job: Attempt) -> None:
         """Its call goes on, and keeps its keys until it returns, whatever becomes of its items."""
         job.abandoned = True
-        job.ghosts = [copy(flow.item) for flow in job.flows]
-        for flow, ghost in zip(job.flows, job.ghosts, strict=True):
-            flow.item.flow = None
-            ghost.lane.track.order.cut_in(ghost.line, ghost)
+        job.ghosts = [copy(continuation.item) for continuation in job.continuations]
+        for continuation, ghost in zip(job.continuations, job.ghosts, strict=True):
+            continuation.item.continuation = None
+            ghost.partition.key_queues.order.cut_in(ghost.ordering_key, ghost)
 
-    def drop(self, lane: Lane) -> None:
-        for item in lane.items.values():
+    def drop(self, partition: PartitionState) -> None:
+        for item in partition.items.values():
             item.status = Status.GONE
-        for item in lane.items.values():
+        for item in partition.items.values():
             self.leave(item)
-        self.ready = deque(item for item in self.ready if item.lane is not lane)
-        self._timers = [timer for timer in self._timers if timer[2].lane is not lane]
+        self.ready = deque(item for item in self.ready if item.partition is not partition)
+        self._timers = [timer for timer in self._timers if timer[2].partition is not partition]
         heapq.heapify(self._timers)

@@ -8,7 +8,7 @@ from streamproc.model.errors import NodeFailed, describe
 from streamproc.resilience.policy import NodeDecision
 from streamproc.runtime.core import decisions
 from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.jobs import Job, Task
+from streamproc.runtime.core.jobs import ControlJob, Job
 from streamproc.runtime.task.resources import Resources
 
 
@@ -49,7 +49,7 @@ class Supervisor:
                 return "starting"
             cause = decisions.described(self._error, self._where)
             return f"{'failed' if self.failure else 'restarting'} after {cause}"
-        reasons = (participant.blocked for participant in host.participants)
+        reasons = (hook.blocked for hook in host.hooks)
         steered = host.shared.control.why_held(host.plan.layout.stored_name)
         return steered or next(filter(None, reasons), None)
 
@@ -70,7 +70,7 @@ class Supervisor:
             return
         if self.phase is Phase.WAITING and now >= self._setup_at:
             self.phase = Phase.OPENING
-            self._submit([Task(self._resources.open, self._opened)])
+            self._submit([ControlJob(self._resources.open, self._opened)])
         elif self.phase is Phase.DRAINING and not busy:
             self._restart_or_end(now)
 
@@ -79,7 +79,7 @@ class Supervisor:
 
     def close(self) -> None:
         self.phase = Phase.CLOSING
-        self._submit([Task(self._resources.close, self._closed)])
+        self._submit([ControlJob(self._resources.close, self._closed)])
 
     def _opened(self, error: BaseException | None) -> None:
         if error is None:

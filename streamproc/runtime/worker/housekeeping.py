@@ -11,7 +11,7 @@ from streamproc.metadata import control
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.context import Shared
 from streamproc.runtime.task.reports import describe_worker
-from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.task.stream_task import StreamTask
 
 REPORT_SECONDS: Final = 2.0
 _PURGE_SECONDS: Final = 30.0
@@ -38,20 +38,20 @@ class Housekeeping:
                 self._write(control.control_row(key, entry), control.STEERING)
             self._rollout.published()
 
-    def report(self, loops: Collection[NodeLoop]) -> None:
-        nodes = {loop.host.name: loop.report for loop in loops if loop.report}
+    def report(self, tasks: Collection[StreamTask]) -> None:
+        nodes = {task.host.name: task.report for task in tasks if task.report}
         self._reported = True
         entry = describe_worker(nodes, self._folder) | {"layout": self._rollout.id}
         self._write(control.control_row(self._name, entry), control.WORKERS)
 
-    def purge(self, loops: Collection[NodeLoop], *, at_once: bool = False) -> None:
+    def purge(self, tasks: Collection[StreamTask], *, at_once: bool = False) -> None:
         if not at_once and time.monotonic() - self._purged_at < _PURGE_SECONDS:
             return
         self._purged_at = time.monotonic()
         behind = {
             partition: offset
-            for loop in loops
-            for partition, offset in dict(loop.session.read_for_good).items()
+            for task in tasks
+            for partition, offset in dict(task.member.read_for_good).items()
             if offset > self._purged.get(partition, 0)
         }
         if behind:

@@ -14,7 +14,7 @@ from streamproc.model.records import Partition
 from streamproc.runtime.core.context import Shared
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.task.reports import memory_bytes
-from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.task.supervisor import Phase
 from streamproc.runtime.worker.readings import node_samples
 from streamproc.telemetry import metrics, otlp
@@ -27,7 +27,7 @@ STUCK_SECONDS = 60.0
 _LOOK_SECONDS: Final = 2.0
 
 
-class Monitor:
+class WorkerMonitor:
     """It answers from its entry on, before the broker has been reached. `watch` gives it the nodes."""
 
     def __init__(self, plan: Plan, settings: RunSettings, nodes: Sequence[NodePlan], data_dir: Path) -> None:
@@ -37,8 +37,8 @@ class Monitor:
         files = (getattr(node.node.spec, "path", None) for node in nodes if node.node.kind == "sink")
         self._folders = {data_dir, *(Path(file).absolute().parent for file in files if file)}
         self._shared: Shared | None = None
-        self._loops: Mapping[str, NodeLoop] = {}
-        self._seen: dict[str, NodeLoop] = {}  # A node that has ended keeps its counters.
+        self._tasks: Mapping[str, StreamTask] = {}
+        self._seen: dict[str, StreamTask] = {}  # A node that has ended keeps its counters.
         self._ends: Mapping[Partition, int] = {}
         self._exported = False
         self._page: Callable[[], bytes] | None = None
@@ -61,19 +61,19 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def started(self, loop: NodeLoop) -> None:
-        self._seen[loop.host.name] = loop
+    def started(self, task: StreamTask) -> None:
+        self._seen[task.host.name] = task
 
-    def watch(self, shared: Shared, loops: Mapping[str, NodeLoop]) -> None:
+    def watch(self, shared: Shared, tasks: Mapping[str, StreamTask]) -> None:
         """Takes a thread until the worker stops. `loops` are the nodes that run at any moment."""
-        self._shared, self._loops = shared, loops
+        self._shared, self._tasks = shared, tasks
         shortages = Shortages(self._folders)
         while True:
             shortages.check(time.monotonic())
             if self._exported or self._settings.http:
                 # Not as the metrics are read: they matter most when the broker does not answer.
                 with suppress(BrokerError):
-                    held = [each for loop in list(loops.values()) for each in list(loop.host.lanes)]
+                    held = [each for task in list(tasks.values()) for each in list(task.host.partitions)]
                     self._ends = shared.broker.offsets(set(held), "end") if held else {}
             if shared.stopping.wait(_LOOK_SECONDS):
                 return
@@ -87,8 +87,8 @@ class Monitor:
         elif metric is Metric.HALTED and self._shared:
             yield Sample(int(control.HALT in self._shared.control.entries), labels)
         else:
-            for loop in list(self._seen.values()):
-                yield from node_samples(loop, metric, self._ends)
+            for task in list(self._seen.values()):
+                yield from node_samples(task, metric, self._ends)
 
     def _start_exports(self) -> list[Callable[[], object]]:
         context, topology = self._plan.context, self._plan.layout.name
@@ -107,7 +107,7 @@ class Monitor:
         return last_exports
 
     def _health(self) -> tuple[HTTPStatus, bytes]:
-        ages = {name: time.monotonic() - loop.turned_at for name, loop in list(self._loops.items())}
+        ages = {name: time.monotonic() - task.ran_at for name, task in list(self._tasks.items())}
         stuck = {name: age for name, age in ages.items() if age > STUCK_SECONDS}
         return _verdict([f'node "{name}" has been stuck for {age:.0f} s' for name, age in stuck.items()])
 
@@ -117,8 +117,8 @@ class Monitor:
         return _verdict([f'node "{name}" is not set up' for name in self._names if not self._is_ready(name)])
 
     def _is_ready(self, name: str) -> bool:
-        loop = self._seen.get(name)
-        return loop is not None and (loop.supervisor.phase is Phase.RUNNING or loop.supervisor.dispensable)
+        task = self._seen.get(name)
+        return task is not None and (task.supervisor.phase is Phase.RUNNING or task.supervisor.dispensable)
 
     def _metrics(self) -> tuple[HTTPStatus, bytes]:
         with self._page_lock:

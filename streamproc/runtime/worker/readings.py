@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from streamproc.model.records import Partition
-from streamproc.runtime.observe.counts import Tally
-from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.observe.counts import CommittedCounts
+from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.telemetry.metrics import Metric, Sample
 
 _BREAKER_STATES: Final = ("closed", "open", "half-open")
@@ -19,36 +19,36 @@ _IN_THE_REPORT: Final = {
 }
 
 
-def node_samples(loop: NodeLoop, metric: Metric, ends: Mapping[Partition, int]) -> Iterator[Sample]:
-    labels = {"topology": loop.host.scope.topology, "node": loop.host.name}
+def node_samples(task: StreamTask, metric: Metric, ends: Mapping[Partition, int]) -> Iterator[Sample]:
+    labels = {"topology": task.host.scope.topology, "node": task.host.name}
     if metric is Metric.ITEMS:
-        tally = next(each for each in loop.host.participants if isinstance(each, Tally))
+        tally = next(each for each in task.host.hooks if isinstance(each, CommittedCounts))
         for outcome, count in tally.totals.items():
             yield Sample(count, labels | {"outcome": outcome.value})
-    elif metric is Metric.BREAKER_STATE and (circuit := loop.gate.circuit):
+    elif metric is Metric.BREAKER_STATE and (circuit := task.gate.circuit):
         current = circuit.state
         for state in _BREAKER_STATES:
             yield Sample(int(state == current), labels | {"breaker": circuit.settings.name, "state": state})
-    elif (value := _value(loop, metric, ends)) is not None:
+    elif (value := _value(task, metric, ends)) is not None:
         yield Sample(value, labels)
 
 
-def _value(loop: NodeLoop, metric: Metric, ends: Mapping[Partition, int]) -> float | None:
+def _value(task: StreamTask, metric: Metric, ends: Mapping[Partition, int]) -> float | None:
     match metric:
         case Metric.RETRIES:
-            return loop.failures.retries
+            return task.failures.retries
         case Metric.RESTARTS:
-            return loop.supervisor.restarts
+            return task.supervisor.restarts
         case Metric.COMMITS:
-            return loop.session.commits
+            return task.member.commits
         case Metric.COMMIT_TIME:
-            return loop.session.commit_seconds
+            return task.member.commit_seconds
         case Metric.BLOCKED:
-            return int(bool(loop.report.get("blocked")))
+            return int(bool(task.report.get("blocked")))
         case Metric.LAG:
             return sum(
-                max(ends.get(lane.partition, 0), lane.end) - lane.committed.offset
-                for lane in list(loop.host.lanes.values())
-                if lane.committed
+                max(ends.get(partition.id, 0), partition.end) - partition.committed.offset
+                for partition in list(task.host.partitions.values())
+                if partition.committed
             )
-    return loop.report.get(_IN_THE_REPORT.get(metric, ""))
+    return task.report.get(_IN_THE_REPORT.get(metric, ""))

@@ -21,12 +21,12 @@ from streamproc.metadata import control
 from streamproc.model.errors import NodeFailed, StreamprocError, describe
 from streamproc.runtime.core.context import Shared
 from streamproc.runtime.core.settings import RunSettings
-from streamproc.runtime.task.stream_task import NodeLoop
+from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.completion import Completion
 from streamproc.runtime.worker.garbage import rare_collections
 from streamproc.runtime.worker.housekeeping import REPORT_SECONDS, Housekeeping
 from streamproc.runtime.worker.identity import worker_id
-from streamproc.runtime.worker.monitor import Monitor
+from streamproc.runtime.worker.monitor import WorkerMonitor
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.plan import NodePlan, Plan
 
@@ -55,7 +55,7 @@ def run_worker(
 ) -> Ending:
     """Runs until `plan.context.cancellation` is set. Raises `NodeFailed` once all nodes have stopped."""
     nodes = chosen_nodes(plan, settings)
-    with Monitor(plan, settings, nodes, connection.data_dir) as monitor, ExitStack() as stack:
+    with WorkerMonitor(plan, settings, nodes, connection.data_dir) as monitor, ExitStack() as stack:
         stack.enter_context(rare_collections())
         name = stack.enter_context(worker_id(plan.layout.name, settings.instance_id, settings.process))
         broker = stack.enter_context(closing(open_broker(connection)))
@@ -88,13 +88,13 @@ class Worker:
         self._stop_lock = threading.Lock()
         self._stopped_at = 0.0
         self._nodes_ended = threading.Event()
-        self.loops: dict[str, NodeLoop] = {}
+        self.tasks: dict[str, StreamTask] = {}
 
     @property
     def threads_alive(self) -> bool:
         return any(thread.is_alive() for thread in self._threads)
 
-    def run(self, monitor: Monitor) -> Ending:
+    def run(self, monitor: WorkerMonitor) -> Ending:
         shared, cancellation = self._shared, self._shared.plan.context.cancellation
         completion = None
         if shared.settings.until_done:
@@ -110,7 +110,7 @@ class Worker:
         nodes = [self._spawn(node.name, partial(self._run_node, node, monitor)) for node in self._nodes]
         self._spawn("watch", partial(self._watch, completion))
         self._spawn("chores", self._keep_house)
-        self._spawn("monitor", partial(monitor.watch, shared, self.loops))
+        self._spawn("monitor", partial(monitor.watch, shared, self.tasks))
         try:
             while not shared.stopping.wait(_WATCH_SECONDS) and not cancellation.is_set():
                 pass
@@ -131,7 +131,7 @@ class Worker:
             self._calls_left or self.threads_alive,
         )
 
-    def _run_node(self, plan: NodePlan, monitor: Monitor) -> None:
+    def _run_node(self, plan: NodePlan, monitor: WorkerMonitor) -> None:
         """A node that a later deploy has retired leaves its group, or its partitions would stall."""
         shared = self._shared
         stood_down = partial(shared.control.why_stood_down, plan.layout.stored_name)
@@ -143,30 +143,30 @@ class Worker:
             else:
                 self._serve(plan, monitor, stood_down)
 
-    def _serve(self, plan: NodePlan, monitor: Monitor, stood_down: Callable[[], object]) -> None:
-        if (loop := self._start_node(plan)) is None:
+    def _serve(self, plan: NodePlan, monitor: WorkerMonitor, stood_down: Callable[[], object]) -> None:
+        if (task := self._start_node(plan)) is None:
             return
-        monitor.started(loop)
+        monitor.started(task)
         try:
-            while not (self._shared.stopping.is_set() or loop.supervisor.failure or stood_down()):
-                loop.turn()
-            if failure := loop.supervisor.failure:
-                self._node_failed(failure, dispensable=loop.supervisor.dispensable)
-            loop.stop(self._deadline(_CALLS_SHARE))
+            while not (self._shared.stopping.is_set() or task.supervisor.failure or stood_down()):
+                task.run_once()
+            if failure := task.supervisor.failure:
+                self._node_failed(failure, dispensable=task.supervisor.dispensable)
+            task.stop(self._deadline(_CALLS_SHARE))
         except StreamprocError as error:
             self._stop(error)
         except Exception as error:
             log.exception('node "%s" met an unexpected error', plan.name)
             self._stop(NodeFailed(plan.name, describe(error)))
         finally:
-            del self.loops[plan.name]
-            self._calls_left |= not loop.close(self._deadline(_CLOSING_SHARE - 0.1))
+            del self.tasks[plan.name]
+            self._calls_left |= not task.close(self._deadline(_CLOSING_SHARE - 0.1))
 
-    def _start_node(self, plan: NodePlan) -> NodeLoop | None:
+    def _start_node(self, plan: NodePlan) -> StreamTask | None:
         while not self._shared.stopping.is_set():
             try:
-                self.loops[plan.name] = NodeLoop(self._shared, plan)
-                return self.loops[plan.name]
+                self.tasks[plan.name] = StreamTask(self._shared, plan)
+                return self.tasks[plan.name]
             except BrokerUnavailable as error:
                 log.warning('node "%s" will try again: %s', plan.name, error)
                 self._shared.stopping.wait(1)
@@ -200,16 +200,16 @@ class Worker:
             self._stop()
 
     def _keep_house(self) -> None:
-        seen: dict[str, NodeLoop] = {}
+        seen: dict[str, StreamTask] = {}
         with closing(Housekeeping(self._shared, self._folder)) as chores:
             wait = 0.0
             while True:
                 ended = self._nodes_ended.wait(wait)
-                seen |= dict(self.loops)
+                seen |= dict(self.tasks)
                 try:
                     chores.publish_layout()
                     if wait and not self._shared.stopping.is_set():
-                        chores.report(list(self.loops.values()))
+                        chores.report(list(self.tasks.values()))
                     chores.purge(seen.values(), at_once=ended)
                 except (BrokerUnavailable, WriteFailed) as error:
                     log.debug("housekeeping will try again: %s", error)

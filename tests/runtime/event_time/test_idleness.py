@@ -20,12 +20,12 @@ def test_a_silent_partition_holds_windows_open_and_is_named():
         send_to(driver, 0, 1, 50)
         driver.advance(3600)
         assert results(driver) == []
-        assert describe_node(driver._loops[-1])["notes"] == [
+        assert describe_node(driver._tasks[-1])["notes"] == [
             "windows wait for in[1], which has no watermark yet"
         ]
         send_to(driver, 1, 12)
         assert results(driver) == [("k", 0, 10, 1)]
-        report = describe_node(driver._loops[-1])
+        report = describe_node(driver._tasks[-1])
         assert (report["watermark"], report["notes"]) == (
             12,
             ["windows wait for in[1], which is at 1970-01-01T00:00:12Z"],

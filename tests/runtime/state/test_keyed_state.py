@@ -1,7 +1,7 @@
 import pytest
 
 from streamproc import ItemRetry, Record, State, Transient
-from streamproc.runtime.state.manager import Keeper
+from streamproc.runtime.state.manager import StateManager
 from streamproc.testing import Driver
 from streamproc.windows.layout import DATA_END, DATA_START
 from tests.support.driving import NO_WAIT, one_node, outcomes, values
@@ -17,8 +17,8 @@ async def async_total(number, ctx):
 
 
 def stored(driver):
-    (keeper,) = (each for each in driver._loops[0].host.participants if isinstance(each, Keeper))
-    return list(keeper.stores[0].scan(DATA_START, DATA_END))
+    (manager,) = (each for each in driver._tasks[0].host.hooks if isinstance(each, StateManager))
+    return list(manager.stores[0].scan(DATA_START, DATA_END))
 
 
 @pytest.mark.parametrize(("step", "concurrency"), [(running_total, 1), (running_total, 4), (async_total, 4)])

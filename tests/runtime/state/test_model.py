@@ -11,7 +11,7 @@ import orjson
 import pytest
 
 from streamproc import Backoff, ItemRetry, Record, Session, Sliding, Topology, Transient, Tumbling
-from streamproc.runtime.core.seams import Participant
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.state import changelog, store, windowing
 from streamproc.testing import Driver
 from tests.runtime.state.support import results, timed
@@ -22,12 +22,12 @@ LAST = 1000  # Later than any partition gets by chance.
 WINDOWS = [Tumbling(10), Sliding(12, 4), Session(3)]
 
 
-class Brake(Participant):
+class Brake(CommitHook):
     def __init__(self):
         self.held = set()
 
-    def ready(self, lane):
-        return lane.partition not in self.held
+    def ready(self, partition):
+        return partition.id not in self.held
 
 
 class Unruly(Driver):
@@ -42,22 +42,22 @@ class Unruly(Driver):
     def _start(self):
         super()._start()
         self.brake = Brake()
-        for loop in self._loops:
-            loop.host.participants.append(self.brake)
+        for task in self._tasks:
+            task.host.hooks.append(self.brake)
 
     def feed(self, topic, partition, events):
         self._producer.write(topic, [(orjson.dumps(e), e["k"].encode(), 1, None) for e in events], partition)
         self._producer.commit()
 
     def stumble(self, chance):
-        lanes = sorted(partition for loop in self._loops for partition in loop.host.lanes)
+        held = sorted(partition for task in self._tasks for partition in task.host.partitions)
         if chance.random() < 0.3:
-            self.brake.held = {partition for partition in lanes if chance.random() < 0.25}
+            self.brake.held = {partition for partition in held if chance.random() < 0.25}
         self.clock.time += chance.choice([0, 0, 1])
         for _ in range(chance.randrange(30)):
-            loop = chance.choice(self._loops)
-            loop.turn(0)
-            self._check(loop)
+            task = chance.choice(self._tasks)
+            task.run_once(0)
+            self._check(task)
             time.sleep(0)
         if chance.random() < 0.05:
             self.crash()

@@ -39,7 +39,7 @@ def pausing(work, *, retry=THREE_RETRIES, concurrency=1, **breaker):
 
 
 def state(driver):
-    return driver._loops[0].gate.circuit.state
+    return driver._tasks[0].gate.circuit.state
 
 
 def asynchronous(work):
@@ -263,13 +263,13 @@ def test_a_run_of_calls_ends_when_another_node_opens_the_breaker():
         calls.append(value)
         if value == 1:
             circuit.failed(circuit.admit(0), 0)
-            (run,) = loop.dispatcher.jobs
-            wait_until(lambda: run.stopped)
+            (batch,) = task.dispatcher.jobs
+            wait_until(lambda: batch.stopped)
         return value
 
     with Driver(pausing(work, consecutive_failures=1)) as driver:
-        (loop,) = driver._loops
-        circuit = loop.gate.circuit
+        (task,) = driver._tasks
+        circuit = task.gate.circuit
         driver.send("in", *range(100))
         assert (calls, state(driver)) == ([0, 1], "open")
         driver.advance(30)
