@@ -14,7 +14,7 @@ from streamproc.fleet import open_fleet
 from streamproc.metadata import control
 from streamproc.metadata.dead_letters import DeadLetter
 from streamproc.metadata.provision import partitions_of, read_checkpoints
-from streamproc.model.clock import Duration, seconds
+from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
@@ -91,8 +91,8 @@ class Driver:
     def flush(self) -> None:
         """Close every open window, as the end of input does."""
         for node in self._plan.layout.nodes:
-            partitions = partitions_of(node.topics, self._shared.partition_counts)
-            self._shared.flushes[node.name] = self._broker.offsets(partitions, "end")
+            partitions = partitions_of(node.topics, self._services.partition_counts)
+            self._services.flushes.request(node.name, self._broker.offsets(partitions, "end"))
             self._settle()
 
     def read(self, topic: str) -> list[Record[Any]]:
@@ -117,7 +117,7 @@ class Driver:
     def counts(self, node: str) -> dict[str, int]:
         """The node's committed accounting, with the names that `status` uses."""
         layout = self._plan.layout.node(node)
-        partitions = partitions_of(layout.topics, self._shared.partition_counts)
+        partitions = partitions_of(layout.topics, self._services.partition_counts)
         checkpoints = read_checkpoints(self._broker, layout, partitions).values()
         counts: Counter[Outcome] = sum((Counter(each.counts) for each in checkpoints), Counter())
         return {"read": counts.total(), **{outcome.value: counts[outcome] for outcome in Outcome}}
@@ -125,7 +125,7 @@ class Driver:
     @property
     def halted(self) -> str | None:
         """Why an error limit has halted the topology, if one has."""
-        halt = self._shared.control.entries.get(control.HALT)
+        halt = self._services.control.entries.get(control.HALT)
         return str(halt["reason"]) if halt else None
 
     def crash(self) -> None:
@@ -139,13 +139,15 @@ class Driver:
     def _start(self) -> None:
         settings = RunSettings()
         nodes = chosen_nodes(self._plan, settings)
-        self._shared = prepare(self._plan, settings, self._broker, self._fleet, "driver", None)
-        self._tasks = [StreamTask(self._shared, node) for node in nodes]
+        self._services, _ = prepare(
+            self._plan, settings, self._broker, self._fleet, "driver", None, SystemClock()
+        )
+        self._tasks = [StreamTask(self._services, node) for node in nodes]
         self._settle()
 
     def _end(self, *, commit: bool) -> None:
         tasks, self._tasks = self._tasks, []
-        self._shared.stopping.set()
+        self._services.shutdown.requested.set()
         for task in tasks:
             if commit:
                 task.stop(time.monotonic())
@@ -154,7 +156,7 @@ class Driver:
     def _settle(self) -> None:
         quiet_rounds, quiet_since, seen = 0, time.monotonic(), None
         while True:
-            self._shared.control.refresh()
+            self._services.control.refresh()
             for task in list(self._tasks):
                 task.run_once(0)
                 self._check(task)
@@ -169,7 +171,7 @@ class Driver:
                 if time.monotonic() - quiet_since > self._patience:
                     return
                 quiet_rounds = 0
-                working[0].host.wake.wait(0.002)
+                working[0].state.wake.wait(0.002)
             elif quiet_rounds > 1:
                 return
 

@@ -6,7 +6,7 @@ import click
 
 from streamproc.cli.common import json_option, require_topic, with_target
 from streamproc.metadata.provision import partitions_of
-from streamproc.model.envelope import unseal
+from streamproc.model.envelope import is_watermark, unseal
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.reading import follow, read_between
 from streamproc.ops.target import Target
@@ -45,7 +45,7 @@ def tail(target: Target, topic: str | None, until_done: bool, latest: bool, as_j
             lines = []
             for message in fetched.messages:
                 envelope, headers = unseal(message.headers()) if is_ours else ({}, message.headers())
-                if "mark" in envelope:
+                if is_watermark(envelope):
                     continue
                 key, value = readable(key_codec, message.key()), readable(codec, message.value())
                 if as_json:

@@ -7,7 +7,7 @@ from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerUnavailable, OffsetOutOfRange
 from streamproc.metadata.provision import partitions_of, read_checkpoints
-from streamproc.model.envelope import unseal
+from streamproc.model.envelope import is_watermark, unseal
 from streamproc.model.records import Message, Partition
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.topology.layout import NodeLayout
@@ -71,6 +71,6 @@ def _unsettled(messages: Sequence[Message], checkpoint: Checkpoint) -> int:
     beyond, still_open = checkpoint.offset + checkpoint.span, set(checkpoint.unsettled)
     return sum(
         (message.offset() >= beyond or message.offset() in still_open)
-        and "mark" not in unseal(message.headers())[0]
+        and not is_watermark(unseal(message.headers())[0])
         for message in messages
     )

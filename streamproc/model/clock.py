@@ -17,9 +17,18 @@ class Clock(Protocol):
         """Seconds since the Unix epoch."""
 
 
+class WorkerClock(Clock, Protocol):
+    """What the engine paces its own work by: commits, reports, deadlines. Only the simulator replaces it."""
+
+    def monotonic(self) -> float: ...
+
+
 class SystemClock:
     def now(self) -> float:
         return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
 
 
 def seconds(duration: Duration, field: str, *, positive: bool = False) -> float:

@@ -24,6 +24,10 @@ VERSION: Final = 1
 Envelope = dict[str, Any]
 
 
+def is_watermark(envelope: Envelope) -> bool:
+    return "mark" in envelope
+
+
 def seal(envelope: Envelope, headers: Headers | None = None) -> Headers:
     return [(ENVELOPE, orjson.dumps({"v": VERSION, **envelope})), *(headers or ())]
 

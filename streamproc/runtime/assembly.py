@@ -1,68 +1,137 @@
-"""Gives a node the operator and the hooks that its kind and options call for.
+"""Gives a node the operator, the hooks and the executor that its kind and options call for.
 
 Features are imported only where they are used, which keeps a worker's start quick.
 """
 
-from streamproc.runtime.core.context import Host
-from streamproc.runtime.core.seams import Operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.seams import CommitHook, Observer, Operator
+from streamproc.runtime.event_time import routes
 from streamproc.runtime.executors.executor import Executor, ThreadExecutor
-from streamproc.runtime.observe.counts import CommittedCounts
 from streamproc.runtime.operators.calls import Offload
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
-from streamproc.topology.state_specs import WINDOWED
+from streamproc.topology.state_specs import WINDOWED, AggregateSpec, LookupSpec, StateSpec
+
+if TYPE_CHECKING:
+    from streamproc.runtime.event_time.source_time import SourceTime
+    from streamproc.runtime.observe.observer import SampledItems
 
 
-def assemble(host: Host) -> tuple[Operator, Executor, Offload]:
-    host.hooks.append(CommittedCounts())
-    plan = host.shared.plan
-    if plan.graph.lineage or plan.context.tracer or otlp.is_configured("TRACES"):
-        from streamproc.runtime.observe.assembly import observed
+class Assembly(NamedTuple):
+    operator: Operator
+    hooks: Sequence[CommitHook]  # In the order in which they are called.
+    observer: Observer | None
+    executor: Executor
+    offload: Offload
 
-        operator, inner = observed(host, _operator)
+
+def assemble(node: NodeContext, task: TaskState) -> Assembly:
+    plan = node.services.plan
+    has_windows = any(each.kind in WINDOWED for each in plan.layout.nodes)
+    timed = has_windows and node.kind not in WINDOWED and routes.leads_to_window(plan, node.plan)
+    observer = _observer(node, task)
+    hooks: list[CommitHook] = [*observer.hooks] if observer else []
+    if node.kind == "source":
+        source_time = _source_time(node, task) if timed else None
+        operator = inner = _source(node, task, observer, source_time)
+        hooks += [*inner.hooks, *filter(None, [source_time])]
     else:
-        operator = inner = _operator(host)
-    if host.plan.resilience.error_limits and host.plan.node.kind != "source":
-        from streamproc.runtime.error_limits import ErrorLimiter
+        inner = _operator(node, task, observer)
+        operator = _observed(node, inner, observer) if observer else inner
+        hooks += inner.hooks
+        if node.plan.resilience.error_limits:
+            from streamproc.runtime.error_limits import ErrorLimiter
 
-        host.hooks.append(ErrorLimiter(host))
-    if any(node.kind in WINDOWED for node in plan.layout.nodes):
-        from streamproc.runtime.state.assembly import keep_time
+            hooks.append(ErrorLimiter(node, task))
+        if timed:
+            from streamproc.runtime.event_time.tracker import EventTimeTracker
 
-        operator = keep_time(host, operator)
-    arguments = f"streamproc-{host.name}", operator, host.plan.concurrency, host.clock, host.wake
+            hooks.append(tracker := EventTimeTracker(node, task))
+            operator = tracker.around(operator)
+    arguments = node, operator, task.wake
     if not operator.is_async:
-        return operator, ThreadExecutor(*arguments), None
+        return Assembly(operator, hooks, observer, ThreadExecutor(*arguments), None)
     from streamproc.runtime.executors.async_executor import AsyncExecutor
 
     executor = AsyncExecutor(*arguments)
     if isinstance(inner, Pipeline):
         inner.offload = executor.offload
-    return operator, executor, executor.offload
+    return Assembly(operator, hooks, observer, executor, executor.offload)
 
 
-def _operator(host: Host) -> Operator:
-    node, steps = host.plan.node, host.plan.node.steps
-    if node.kind == "source":
-        from streamproc.runtime.sources.assembly import source_operator
-
-        return source_operator(host)
+def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
+    steps = node.plan.node.steps
     if node.kind == "sink":
-        from streamproc.runtime.sinks.operator import sink_operator
+        from streamproc.runtime.sinks.operator import SinkWriter
 
-        return sink_operator(host)
-    if node.stateful or node.kind == "lookup":
-        from streamproc.runtime.state.assembly import stateful_operator
-
-        return stateful_operator(host)
+        return SinkWriter(node, task)
+    if node.plan.node.stateful or node.kind == "lookup":
+        return _stateful(node, task, observer)
     if not steps:
         from streamproc.runtime.operators.forwarding import Forwarding
 
-        return Forwarding(host)
+        return Forwarding(node)
     if any(step.kind != "item" for step in steps):
         from streamproc.runtime.operators.batches import BatchPipeline
 
-        return BatchPipeline(host)
+        return BatchPipeline(node)
     from streamproc.runtime.operators.fast_path import AsyncPipeline, FastPipeline
 
-    return AsyncPipeline(host) if any(step.is_async for step in steps) else FastPipeline(host)
+    return AsyncPipeline(node) if any(step.is_async for step in steps) else FastPipeline(node)
+
+
+def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
+    from streamproc.runtime.state import aggregating, joining, keyed_steps, lookup
+
+    match node.spec:
+        case AggregateSpec():
+            return aggregating.Aggregating(node, task, observer)
+        case LookupSpec():
+            return lookup.Lookup(node, task)
+        case StateSpec():
+            return keyed_steps.KeyedPipeline(node, task)
+    return joining.Joining(node, task, observer)
+
+
+def _source(
+    node: NodeContext, task: TaskState, observer: Observer | None, source_time: "SourceTime | None"
+) -> Operator:
+    """Whoever holds the one partition of its `.in` topic brings its records in."""
+    from streamproc.connectors.http import Http
+    from streamproc.runtime.sources.ingress import Ingress
+    from streamproc.runtime.sources.polling import Polled
+
+    ingress = Ingress(node, task, observer, source_time)
+    if not isinstance(node.spec, Http):
+        return Polled(node, task, ingress)
+    from streamproc.runtime.sources.http import HttpRelay
+
+    return HttpRelay(node, task, ingress)
+
+
+def _source_time(node: NodeContext, task: TaskState) -> "SourceTime":
+    from streamproc.runtime.event_time.source_time import SourceTime
+
+    return SourceTime(node, task)
+
+
+def _observer(node: NodeContext, task: TaskState) -> "SampledItems | None":
+    plan = node.services.plan
+    if not (plan.graph.lineage or plan.context.tracer or otlp.is_configured("TRACES")):
+        return None
+    from streamproc.runtime.observe.observer import SampledItems
+
+    return SampledItems(node, task)
+
+
+def _observed(node: NodeContext, inner: Operator, observer: "SampledItems") -> Operator:
+    from streamproc.runtime.observe.operator import ObservedOperator
+    from streamproc.runtime.state.manager import StateManager
+
+    for hook in inner.hooks:
+        if isinstance(hook, StateManager):
+            observer.store_of = hook.store_of
+    return ObservedOperator(node, inner, observer)

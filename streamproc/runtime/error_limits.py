@@ -13,7 +13,7 @@ from streamproc.metadata import control
 from streamproc.model.records import Outcome
 from streamproc.resilience.limits import broken_limit, good_rows_until_broken, rows_until_judged
 from streamproc.resilience.tally import Tally
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -24,12 +24,13 @@ _ERRORS: Final = frozenset({Outcome.ERROR_ROW, Outcome.SKIPPED, Outcome.DEAD_LET
 
 
 class ErrorLimiter(CommitHook):
-    def __init__(self, host: Host) -> None:
-        assert host.plan.resilience.error_limits
-        self._host = host
-        self._limits = host.plan.resilience.error_limits
-        self._control = host.shared.control
-        self._fleet = host.shared.fleet.error_counts(host.plan.layout.group)
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        assert node.plan.resilience.error_limits
+        self._node = node
+        self._task = task
+        self._limits = node.plan.resilience.error_limits
+        self._control = node.services.control
+        self._fleet = node.services.fleet.error_counts(node.layout.group)
         self._since = self._last_resume()
         self._tallies: dict[PartitionState, Tally] = {}
         self._good: defaultdict[PartitionState, int] = defaultdict(
@@ -55,7 +56,7 @@ class ErrorLimiter(CommitHook):
         if result.outcome not in _ERRORS:
             self._good[item.partition] += 1
             return
-        now = self._host.clock.now()
+        now = self._node.clock.now()
         self._review(now)
         self._add(item.partition, now, rows=1, errors=1)
         self._review(now)
@@ -68,22 +69,20 @@ class ErrorLimiter(CommitHook):
 
     def allowance(self) -> int | None:
         """Stops at `min_rows`, where even a good row can break the limit."""
-        now = self._host.clock.now()
+        now = self._node.clock.now()
         self._review(now)
         # With calls side by side, one that hangs would keep all keys waiting there: so only if it is sure.
-        rows_until = rows_until_judged if self._host.plan.concurrency == 1 else good_rows_until_broken
+        rows_until = rows_until_judged if self._node.plan.concurrency == 1 else good_rows_until_broken
         return rows_until(self._limits, self._total.totals(now))
 
     def prepare(self) -> None:
-        self._review(self._host.clock.now())
+        self._review(self._node.clock.now())
         for partition, tally in self._tallies.items():
             if partition.changed:
                 buckets = [[number, *totals] for number, totals in tally.buckets.items()]
-                partition.extra[_EXTRA] = {
-                    "since": self._since,
-                    "window": self._limits.window,
-                    "buckets": buckets,
-                }
+                partition.save(
+                    _EXTRA, {"since": self._since, "window": self._limits.window, "buckets": buckets}
+                )
 
     def committed(self) -> None:
         self._uncommitted_halt = None
@@ -97,11 +96,11 @@ class ErrorLimiter(CommitHook):
         self._uncommitted_halt = None
 
     def report(self) -> Mapping[str, Any]:
-        rows, errors = self._total.totals(self._host.clock.now())
+        rows, errors = self._total.totals(self._node.clock.now())
         return {"error_limits": {"rows": rows, "errors": errors}}
 
     def close(self) -> None:
-        self._host.shared.fleet.forget(self._fleet)
+        self._node.services.fleet.forget(self._fleet)
 
     def _review(self, now: float) -> None:
         """Bring the total up to date, and halt if what has changed in it breaks a limit."""
@@ -153,11 +152,11 @@ class ErrorLimiter(CommitHook):
         return float(self._control.entries.get(control.RESUMED, {}).get("time", 0))
 
     def _halt(self, broken: str, now: float) -> None:
-        host = self._host
-        entry = {"node": host.name, "reason": f'node "{host.name}": {broken}', "time": now}
+        node = self._node
+        entry = {"node": node.name, "reason": f'node "{node.name}": {broken}', "time": now}
         rows = [control.control_row(control.HALT, entry)]
-        host.outbox.extend(host.shared.plan.layout.control_topic, rows, control.STEERING)
-        host.outbox.urgent = True
+        self._task.outbox.extend(node.services.plan.layout.control_topic, rows, control.STEERING)
+        self._task.outbox.urgent = True
         self._uncommitted_halt = entry
         self._control.apply(control.HALT, entry)
-        host.log.error("%s; the topology is halted until `streamproc resume`", entry["reason"])
+        node.log.error("%s; the topology is halted until `streamproc resume`", entry["reason"])

@@ -139,7 +139,7 @@ class Upstream:
         return min(holding)[1:] if holding else None
 
     def save(self) -> dict[str, Any]:
-        """Times may be rounded down or left out to fit, which only makes the reader wait for new watermarks."""
+        """Times may be rounded down or left out to fit, which only makes the reader wait for new ones."""
         for kept in _TIMES_KEPT:
             saved = {writer: _shortened(watermarks, kept) for writer, watermarks in self._watermarks.items()}
             if len(json.dumps(saved)) <= _SAVED_CHARACTERS:
@@ -148,9 +148,9 @@ class Upstream:
 
 
 def _shortened(watermarks: list[Progress], kept: int) -> list[Any]:
-    """The different watermarks, then a letter for each partition, or their count if all are alike."""
+    """The different values, then a letter for each partition, or their count if all are alike."""
     ceiling = sorted({watermark.time for watermark in watermarks})[:kept][-1]
     rounded = [(min(time, ceiling), int(idle and kept > 1)) for time, idle in watermarks]
-    kinds = {watermark: number for number, watermark in enumerate(dict.fromkeys(rounded))}
+    kinds = {each: number for number, each in enumerate(dict.fromkeys(rounded))}
     letters = "".join(chr(_FIRST_LETTER + kinds[watermark]) for watermark in rounded)
     return [list(map(list, kinds)), letters if len(kinds) > 1 else len(watermarks)]

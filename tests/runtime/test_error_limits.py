@@ -146,6 +146,6 @@ def test_a_halt_whose_commit_fails_is_taken_back_with_its_row(monkeypatch):
 
         monkeypatch.setattr(member._producer, "commit", refuse_once)
         driver.send("in", *keyed([1, 2]))
-        session.mend(at_once=True)
+        member.recover(at_once=True)
         driver.advance()
         assert (driver.halted, values(driver)) == (None, [1, 2])

@@ -39,8 +39,8 @@ def results(driver):
 
 def kept(driver, node):
     """What lineage holds in the node's state."""
-    (host,) = (task.host for task in driver._tasks if task.host.name == node)
-    store = host.observer.store_of(next(iter(host.partitions.values())))
+    (state,) = (task.state for task in driver._tasks if task.node.name == node)
+    store = state.observer.store_of(next(iter(state.partitions.values())))
     return list(store.scan(LINEAGE, LINEAGE + b"\xff"))
 
 

@@ -1,13 +1,12 @@
-"""What the parts of a node share with each other, and with the rest of the worker."""
+"""What the parts of a node share: what any thread may use, and what only the task's loop may."""
 
+import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
-from streamproc.broker.interface import Broker
-from streamproc.fleet import Fleet
+from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.records import Partition
 from streamproc.runtime.core.inlets import Inlets
@@ -15,56 +14,52 @@ from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.outbox import Outbox
 from streamproc.runtime.core.outputs import Outputs
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import CommitHook
-from streamproc.runtime.core.settings import RunSettings
-from streamproc.runtime.worker.rollout import Rollout
-from streamproc.topology.plan import NodePlan, Plan
-
-if TYPE_CHECKING:
-    from streamproc.runtime.observe.observer import Observer
+from streamproc.runtime.core.seams import CommitHook, Observer
+from streamproc.runtime.core.services import Services
+from streamproc.topology.layout import NodeLayout
+from streamproc.topology.plan import NodePlan
 
 
-@dataclass
-class Shared:
-    """One for each worker."""
+@dataclass(frozen=True)
+class NodeContext:
+    """One node's definition, made ready to run. Any thread may use it."""
 
-    plan: Plan
-    settings: RunSettings
-    broker: Broker
-    fleet: Fleet
-    control: Rollout
-    worker_id: str
-    state_dir: Path | None  # This worker's alone. `None` keeps state in memory.
-    partition_counts: Mapping[str, int]  # As they were at start.
-    record_limits: Mapping[str, int]
-    stopping: threading.Event = field(default_factory=threading.Event)
-    news: threading.Event = field(default_factory=threading.Event)  # A node has committed all that it had.
-    alone: threading.Lock = field(default_factory=threading.Lock)  # Held while a suspect item runs.
-    # Windowed nodes that are to close all their windows, once they have read this far.
-    flushes: dict[str, Mapping[Partition, int]] = field(default_factory=dict)
-    poison_pills: int = 0  # Records found to kill the process.
-    problems: list[str] = field(default_factory=list)  # They make `--until-done` exit with 1.
+    services: Services
+    plan: NodePlan
+    name: str
+    kind: str
+    spec: Any
+    layout: NodeLayout
+    inlets: Inlets
+    outputs: Outputs
+    scope: NodeScope
+    log: "logging.LoggerAdapter[logging.Logger]"
+    clock: Clock  # The user's, for retries, timeouts and schedules.
+    monotonic: Callable[[], float]  # The worker's, for the engine's own pace.
 
-
-class Host:
-    """One for each node of a worker."""
-
-    def __init__(self, shared: Shared, plan: NodePlan) -> None:
-        topology, context = shared.plan.layout.name, shared.plan.context
-        self.shared = shared
-        self.plan = plan
-        self.name = plan.name
-        self.clock = plan.resilience.clock
+    @classmethod
+    def of(cls, services: Services, plan: NodePlan) -> Self:
+        topology, context = services.plan.layout.name, services.plan.context
         logger = context.logger_factory(f"streamproc.topology.{topology}")
-        self.scope = NodeScope(topology, plan.name, context, logger, shared.stopping)
-        self.log = Context(self.scope).logger
-        self.inlets = Inlets(plan)
-        self.outputs = Outputs(plan, shared.record_limits)
-        self.outbox = Outbox()
-        self.partitions: dict[Partition, PartitionState] = {}
-        self.hooks: list[CommitHook] = []
-        self.observer: Observer | None = None  # Only with lineage or tracing.
-        self.wake = threading.Event()  # Any thread may set it, to end the loop's wait for the executor.
+        scope = NodeScope(topology, plan.name, context, logger, services.shutdown.requested)
+        return cls(
+            services=services,
+            plan=plan,
+            inlets=Inlets(plan),
+            outputs=Outputs(plan, services.record_limits),
+            scope=scope,
+            log=Context(scope).logger,
+            clock=plan.resilience.clock,
+            monotonic=services.clock.monotonic,
+            name=plan.name,
+            kind=plan.node.kind,
+            spec=plan.node.spec,
+            layout=plan.layout,
+        )
+
+    @property
+    def stopping(self) -> bool:
+        return self.services.shutdown.requested.is_set()
 
     def context_of(self, item: Item, state: object = None, attempt: int | None = None) -> Context:
         return Context(
@@ -76,3 +71,15 @@ class Host:
             attempt or item.attempts + 1,
             state,
         )
+
+
+@dataclass
+class TaskState:
+    """What a stream task changes as it runs. Only its loop may use it, but for `wake`."""
+
+    partitions: dict[Partition, PartitionState[Item]] = field(default_factory=dict)
+    outbox: Outbox = field(default_factory=Outbox)
+    # Any thread may set it, to end the loop's wait for the executor.
+    wake: threading.Event = field(default_factory=threading.Event)
+    hooks: Sequence[CommitHook] = ()  # These two come from the assembly, and then stay.
+    observer: Observer | None = None

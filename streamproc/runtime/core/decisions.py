@@ -8,7 +8,7 @@ from streamproc.model.context import Context
 from streamproc.model.errors import NodeFailed, RetryExhausted, describe
 from streamproc.resilience.classifier import is_transient
 from streamproc.resilience.policy import Failure, SetupDecision
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 
 T = TypeVar("T")
 
@@ -25,21 +25,21 @@ def ask(decide: Callable[[Failure], T], failure: Failure, choices: Collection[ob
     return decision
 
 
-def delay_of_next_setup(host: Host, error: BaseException, attempt: int) -> float:
+def delay_of_next_setup(node: NodeContext, error: BaseException, attempt: int) -> float:
     """In seconds. Raises `NodeFailed` if the policy allows no other try."""
-    retry = host.plan.resilience.node_retry
-    failure = failure_of_node(host, error, attempt, retry.max_retries)
-    if ask(host.plan.policy.on_setup_failure, failure, get_args(SetupDecision)) != "retry":
+    retry = node.plan.resilience.node_retry
+    failure = failure_of_node(node, error, attempt, retry.max_retries)
+    if ask(node.plan.policy.on_setup_failure, failure, get_args(SetupDecision)) != "retry":
         raise given_up(failure, "setup", exhausted=failure.transient)
     delay = retry.backoff.delay_for(attempt)
-    announce_start(host, delay, error, "setup")
+    announce_start(node, delay, error, "setup")
     return delay
 
 
-def failure_of_node(host: Host, error: BaseException, attempt: int, limit: int) -> Failure:
-    options = host.plan.resilience
+def failure_of_node(node: NodeContext, error: BaseException, attempt: int, limit: int) -> Failure:
+    options = node.plan.resilience
     transient = is_transient(error, options.node_retry.transient)
-    return Failure(host.name, error, attempt, limit, transient, Context(host.scope, attempt=attempt), options)
+    return Failure(node.name, error, attempt, limit, transient, Context(node.scope, attempt=attempt), options)
 
 
 def given_up(failure: Failure, where: str, *, exhausted: bool) -> NodeFailed:
@@ -51,8 +51,8 @@ def given_up(failure: Failure, where: str, *, exhausted: bool) -> NodeFailed:
     return ending
 
 
-def announce_start(host: Host, delay: float, error: BaseException, where: str) -> None:
-    host.log.warning('node "%s" starts again in %.3g s, after %s', host.name, delay, described(error, where))
+def announce_start(node: NodeContext, delay: float, error: BaseException, where: str) -> None:
+    node.log.warning('node "%s" starts again in %.3g s, after %s', node.name, delay, described(error, where))
 
 
 def described(error: BaseException, where: str) -> str:

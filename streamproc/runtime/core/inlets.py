@@ -1,7 +1,7 @@
 """From a record's bytes to the value that a node's code gets."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.connectors.typed import decoder
@@ -10,9 +10,6 @@ from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.plan import Inlet, NodePlan
 
-if TYPE_CHECKING:
-    from streamproc.runtime.event_time.source_time import SourceTime
-
 Decoders = dict[str, Callable[[bytes], Any]]
 
 
@@ -20,9 +17,8 @@ class Inlets:
     def __init__(self, plan: NodePlan) -> None:
         self._by_topic = plan.inlets
         # Gives a record's event time in milliseconds from its decoded value, where one is declared.
-        # It runs in the executor, and what it raises is the item's failure.
+        # It runs in the executor, and an exception is the item's failure. Only the assembly sets these two.
         self.stamp: Callable[[PartitionState, Message, Any], int] | None = None
-        self.source_time: SourceTime | None = None  # The same for the rows of a source.
         self.annotation: Any = Any  # The type that the node's code gets.
 
     def of(self, item: Item) -> Inlet:

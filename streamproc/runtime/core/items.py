@@ -56,7 +56,7 @@ class Item:
         "status",
     )
 
-    def __init__(self, partition: PartitionState, message: Message) -> None:
+    def __init__(self, partition: "PartitionState[Item]", message: Message) -> None:
         self.partition = partition
         self.message = message
         self.offset = message.offset()

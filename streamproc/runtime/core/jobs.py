@@ -15,6 +15,12 @@ T = TypeVar("T")
 
 
 class Job:
+    """The loop owns it until it is submitted and once it is collected, and the executor in between.
+
+    Meanwhile the loop only sets flags, which the executor looks at between calls. A late look costs a
+    call whose outcome is ignored, so they need no lock.
+    """
+
     started: float | None = None  # On the node's clock.
     ticket: "Ticket | None" = None
     crash: BaseException | None = None  # Raised outside users' code: the node cannot go on.
@@ -30,10 +36,11 @@ class Job:
 class RecordBatch(Job):
     """Consecutive records of one partition, on the fast path. It may end before its last message."""
 
-    def __init__(self, partition: PartitionState, messages: list[Message]) -> None:
+    def __init__(self, partition: PartitionState[Item], messages: list[Message]) -> None:
         self.partition = partition
         self.messages = messages
-        # One entry for each message, in order, and the loop takes them while the batch goes on.
+        # One entry for each message, in order. The loop takes them while the batch goes on, with no lock:
+        # the executor only appends, and the loop reads no further than a length that it has seen.
         # A bare row is a processed item's only write, to the operator's `topic`.
         self.results: list[Row | Result] = []
         self.plain = True  # Cleared before the first `Result` is appended.
@@ -42,7 +49,7 @@ class RecordBatch(Job):
             None  # Of the message after the last result. See `record_outcome`.
         )
         self.stopped = False  # The loop wants it to end soon.
-        self.began = 0.0  # `time.monotonic()`, or 0 while it is queued.
+        self.began = 0.0  # On the worker's monotonic clock, or 0 while it is queued.
         self.weight = 0  # Bytes of large or many outputs so far.
 
     @property

@@ -1,4 +1,4 @@
-"""What a node has to write, until the end of the turn."""
+"""What a node has to write, until the end of `run_once`."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class Outbox:
             self._rows = defaultdict(list)
 
     def flush(self, producer: Producer) -> None:
-        """Between fences, rows placed by key go first, so that a watermark follows the records it speaks for."""
+        """Between fences, rows placed by key go first, so that a watermark follows its records."""
         self.fence()
         parts, self._fenced = self._fenced, []
         for rows in parts:

@@ -1,7 +1,10 @@
 """One assigned partition: what has been read of it, and what has settled."""
 
 from collections import Counter, deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from streamproc.broker.interface import Commit, Fetched
 from streamproc.model.records import Message, Outcome, Partition
@@ -11,53 +14,61 @@ from streamproc.progress.key_order import KeyOrder
 from streamproc.progress.poison_pills import PoisonPillDetector
 from streamproc.progress.replay_window import ReplayWindow
 
-if TYPE_CHECKING:
-    from streamproc.runtime.core.items import Item
-    from streamproc.runtime.core.jobs import RecordBatch
+ItemT = TypeVar("ItemT", default=Any)  # Items refer to their partition, so it cannot name their class.
 
 
-class KeyQueues:
-    """The order of a partition's keys. It outlives a partition, because a call may.
+class KeyQueues(KeyOrder[ItemT]):
+    """The order of a partition's keys. It outlives the partition's state, because a call may.
 
-    In a node with state, the partitions of one partition number share a track, as they share the state.
+    In a node with state, the partitions of one number share it, as they share the store.
     """
 
-    def __init__(self) -> None:
-        self.order: KeyOrder[Item] = KeyOrder()
-        self.batch: RecordBatch | None = None  # While one is under way, nothing else enters.
+    in_batch = False  # While a record batch is under way, nothing else enters.
 
 
-class PartitionState:
-    """Lasts from an assignment to its end, or to a failed commit. Only the node's loop changes it."""
+class PartitionState(Generic[ItemT]):
+    """Lasts from an assignment to its end, or to a failed commit. Only the task's loop changes it.
+
+    All that goes into the checkpoint changes through its methods, so it knows when a commit is due.
+    """
 
     def __init__(
         self,
-        partition: Partition,
+        id: Partition,
         checkpoint: Checkpoint,
-        key_queues: KeyQueues,
+        key_queues: KeyQueues[ItemT],
         *,
         own: bool,
         window_limit: int,
         new_start: bool,
     ) -> None:
-        self.id = partition
+        self.id = id
         self.own = own  # Of the node's `.in` topic, the only place where an envelope is believed.
         self.key_queues = key_queues
         self.window = ReplayWindow(window_limit, checkpoint)
         self.detector = PoisonPillDetector(checkpoint, new_start=new_start)
-        self.counts: Counter[Outcome] = Counter(checkpoint.counts)
-        self.extra: dict[str, Any] = dict(checkpoint.extra)  # Hooks' positions. Set `changed` too.
-        self.attempts = dict(checkpoint.attempts)  # Failed attempts of unsettled items, by offset.
+        self._counts: Counter[Outcome] = Counter(checkpoint.counts)
+        self._extra: dict[str, Any] = dict(checkpoint.extra)
+        self._attempts = dict(checkpoint.attempts)
+        self.counts: Mapping[Outcome, int] = self._counts
+        self.extra: Mapping[str, Any] = self._extra  # The hooks' positions.
+        self.attempts: Mapping[int, int] = self._attempts  # Failed attempts of unsettled items, by offset.
         self.backlog: list[Message] = []  # Read, and neither settled nor in the window.
-        self.items: dict[int, Item] = {}  # Those in the window, by offset.
+        self.items: dict[int, ItemT] = {}  # Those in the window, by offset.
         self.watermarks: deque[tuple[int, Any]] = deque()  # In the window too, until all before them settle.
         self.bytes = 0  # Of the values in `backlog` and `items`.
         self.end = checkpoint.offset  # The next offset to read.
         self.caught_up = False
         self.stalled = False  # The backlog cannot move for now.
-        self.changed = True  # Since the last commit.
         self.committed: Commit | None = None  # Nothing runs before the first commit has counted this start.
-        self.dropped = False
+        self.dropped = False  # Set once, so another thread may read it to end its work early.
+        self._changed = True
+        self._committed_suspicion = self.detector.suspicion
+
+    @property
+    def changed(self) -> bool:
+        """Since the last commit."""
+        return self._changed or self.detector.suspicion != self._committed_suspicion
 
     @property
     def drained(self) -> bool:
@@ -71,8 +82,7 @@ class PartitionState:
         self.bytes += sum(map(len, messages))
         self.end, self.caught_up = fetched.end, fetched.caught_up
         for offset in gone:
-            self.attempts.pop(offset, None)
-            self.changed = True
+            self.set_attempts(offset, 0)
         self.consume(0)
         return list(gone)
 
@@ -82,13 +92,62 @@ class PartitionState:
         if not self.backlog:  # Passing trailing transaction markers is what lets the lag reach 0.
             before = self.window.offset
             self.window.skip_to(self.end)
-            self.changed |= self.window.offset != before
+            self._changed |= self.window.offset != before
+
+    def settle(self, message: Message, outcome: Outcome) -> None:
+        """An item of the window has ended."""
+        self.window.settle(offset := message.offset())
+        del self.items[offset]
+        if self._attempts:
+            self._attempts.pop(offset, None)
+        self._counts[outcome] += 1
+        self.bytes -= len(message)
+        self._changed = True
+
+    def settle_backlog(self, messages: Sequence[Message]) -> None:
+        """The first of the backlog have ended without entering the window. `count` takes their outcomes."""
+        self.window.settle_through(messages[-1].offset())
+        self.bytes -= sum(map(len, messages))
+        self.consume(len(messages))
+        self._changed = True
+
+    def settle_watermark(self) -> Any:
+        """The next watermark, if all before it has settled."""
+        if not self.watermarks or self.window.offset != self.watermarks[0][0]:
+            return None
+        offset, watermark = self.watermarks.popleft()
+        self.window.settle(offset)
+        self._changed = True
+        return watermark
+
+    def count(self, outcomes: Iterable[Outcome] | Mapping[Outcome, int]) -> None:
+        self._counts.update(outcomes)
+        self._changed = True
+
+    def set_attempts(self, offset: int, attempts: int) -> None:
+        self._attempts[offset], self._changed = attempts, True
+        if not attempts:
+            del self._attempts[offset]
+
+    def save(self, key: str, value: Any) -> None:
+        """Keep a JSON value in the checkpoint's `extra`. `None` removes it. It must not change afterwards."""
+        if self._extra.get(key) != value:
+            self._extra[key], self._changed = value, True
+            if value is None:
+                del self._extra[key]
+
+    def request_commit(self) -> None:
+        """For a hook that has something to add when the commit is prepared."""
+        self._changed = True
 
     def to_commit(self) -> Commit:
         offset = self.window.offset
         self.detector.reached(offset)
         span, unsettled = self.window.beyond_checkpoint()
         found = Checkpoint(
-            offset, span, unsettled, self.counts, self.attempts, self.detector.suspicion, self.extra
+            offset, span, unsettled, self._counts, self._attempts, self.detector.suspicion, self._extra
         )
         return Commit(offset, checkpoints.encode(found))
+
+    def on_committed(self, commit: Commit) -> None:
+        self.committed, self._changed, self._committed_suspicion = commit, False, self.detector.suspicion

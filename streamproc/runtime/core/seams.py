@@ -1,46 +1,130 @@
-"""Where features meet the node loop. A node has one operator and any number of hooks."""
+"""Where features meet a stream task. A node has one operator, any number of hooks, and maybe an observer."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, Protocol
 
-from streamproc.runtime.core.items import Continuation, Item, Result
+from streamproc.model.envelope import is_watermark
+from streamproc.model.records import Message
+from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.windows.layout import Entries
 
 # A batch ends once its large or many outputs weigh this much, which bounds what waits for the producer.
-BATCH_BYTES = 8 << 20
-ROW_BYTES = 200  # About what a row costs in memory beside its value.
-CODEC_WAIT = 1.0  # Seconds before a codec that raised `CodecUnavailable` is asked again.
+BATCH_BYTES: Final = 8 << 20
+ROW_BYTES: Final = 200  # About what a row costs in memory beside its value.
+CODEC_WAIT: Final = 1.0  # Seconds before a codec that raised `CodecUnavailable` is asked again.
+
+
+class CommitHook:
+    """Takes part in a node's commits. It writes through the outbox, and `save`s its position in a partition.
+
+    The task calls it on its loop, hook by hook in the assembly's order, and there it must not block.
+    `NodeFailed` stops the worker without a commit, and so does any error not named here.
+    """
+
+    def setup(self) -> None:
+        """In the executor, before any item runs and after a restart. It may block; errors get node retry."""
+
+    def teardown(self) -> None:
+        """In the executor, after each `setup` that was begun. It may block; an error is only logged."""
+
+    def assigned(self, partition: PartitionState) -> None:
+        """The partition is at its checkpoint: after a rebalance, or after a commit has failed."""
+
+    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        """The partition is gone. If `clean`, all that has settled in it is committed."""
+
+    def ready(self, partition: PartitionState) -> bool:
+        """Whether the partition's items may start. The dispatcher asks before it takes any."""
+        return True
+
+    def tick(self, now: float, *, held: bool) -> None:
+        """In each `run_once`. If `held`, start no new work. `BrokerUnavailable` is tried again."""
+
+    def next_at(self) -> float | None:
+        """When it next needs a tick, on the node's clock. Another thread can set `wake` instead."""
+        return None
+
+    @property
+    def busy(self) -> bool:
+        """Whether work is under way that needs neither input nor the clock to move."""
+        return False
+
+    @property
+    def blocked(self) -> str | None:
+        """Why the whole node must start no item."""
+        return None
+
+    def allowance(self) -> int | None:
+        """How many more items may settle before the dispatcher has to ask again."""
+        return None
+
+    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
+        """A watermark has come, and everything before it in the partition has settled."""
+
+    def settled(self, item: Item, result: Result) -> None:
+        """An item has settled on the careful path."""
+
+    def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
+        """These of the batch's messages have settled. None of them was a failure."""
+
+    def prepare(self) -> None:
+        """A commit is about to be made, and its transaction may be open: the last chance to write or save."""
+
+    def committed(self) -> None:
+        """All that was written and saved so far is durable."""
+
+    def rolled_back(self) -> None:
+        """What was written since the last commit may be lost. Every partition has been dropped."""
+
+    def report(self) -> Mapping[str, Any]:
+        """JSON facts for `status`, twice a second. Under "note", a sentence for the operator."""
+        return {}
+
+    def close(self) -> None:
+        """Once, last of all. It may wait for a thread of its own, but only for a bounded time."""
 
 
 class Operator:
-    """What a node does with an item. It runs in the executor, and decides nothing about failures.
+    """What a node does with an item. It decides nothing about failures. A subclass needs only `process`.
 
-    A subclass needs only `process`.
+    The executor calls it, on as many threads or coroutines at once as the node's `concurrency`, and it may
+    block. An item's error goes into its continuation; one that it raises ends the worker.
     """
 
     is_async = False
     has_fast_path = True
     topic = ""  # Where a batch's bare rows go.
-    batch_size = 1
+    batch_size = 1  # How many items an attempt may hold, and how long to wait for them.
     batch_wait = 0.0
+    hooks: Sequence[CommitHook] = ()  # Those that it needs the task to call, in order.
 
     def process(self, continuation: Continuation) -> None:
         """Give the continuation a result, or fail it."""
         raise NotImplementedError
 
     async def attempt(self, job: Attempt) -> None:
+        """The careful path. Unless `is_async`, it must never really wait."""
         for continuation in job.continuations:
             self.process(continuation)
 
-    def process_batch(self, batch: RecordBatch) -> None:
-        for message in batch.messages:
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
+        """The fast path: append results for the batch's next messages. It may stop at any of them.
+
+        It must stop at a watermark and at a failure, and let `EndBatch` pass. No other job runs meanwhile.
+        """
+        for message in messages:
             continuation = Continuation(Item(batch.partition, message))
-            if batch.stopped or "mark" in continuation.item.envelope:
+            if batch.stopped or is_watermark(continuation.item.envelope):
                 return
             self.process(continuation)
             if not record_outcome(batch, continuation):
                 return
+
+
+class EndBatch(BaseException):
+    """Ends a batch before the record that is being decoded. Like `GeneratorExit`, it is no error."""
 
 
 def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
@@ -55,68 +139,28 @@ def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
     return batch.weight < BATCH_BYTES
 
 
-class CommitHook:
-    """Takes part in a node's commits. All but `setup` and `teardown` run on the loop, and must not block.
+class Observer(Protocol):
+    """Follows sampled items, for lineage and traces. It never blocks, and raises only `NodeFailed`."""
 
-    It writes through `host.outbox`, and keeps its position in `partition.extra`. Raising `NodeFailed` stops
-    the worker without a commit.
-    """
+    def settling(self, item: Item, result: Result) -> Result:
+        """On the loop, as an item settles. Returns its result with the outputs tagged for the next node."""
 
-    def setup(self) -> None:
-        """In the executor, under node retry, before any item runs and again after a restart."""
+    def harvesting(self, batch: RecordBatch, start: int, stop: int) -> None:
+        """As `settling`, for these of the batch's results, which are changed in place."""
 
-    def teardown(self) -> None:
-        """In the executor, after each `setup` that was begun."""
+    def failed(self, item: Item, error: BaseException) -> None:
+        """On the loop: the item fails its node, and stays unsettled."""
 
-    def assigned(self, partition: PartitionState) -> None: ...
+    def entered(self, writes: Sequence[Write]) -> Sequence[Write]:
+        """On the loop: a source's record is about to be written to these topics."""
 
-    def dropped(self, partition: PartitionState, *, clean: bool) -> None:
-        """The partition is gone. If `clean`, all that has settled in it is committed."""
+    def closed(
+        self, store: Entries, entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
+    ) -> Sequence[Write]:
+        """On the loop: a window's entry is about to be deleted, and this is what it comes to."""
 
-    def ready(self, partition: PartitionState) -> bool:
-        """Whether the partition's items may start."""
-        return True
+    def timed(self, partition: PartitionState, message: Message, time: int, watermark: int) -> None:
+        """In the executor: an aggregate or a join has read an item's event time."""
 
-    def tick(self, now: float, *, held: bool) -> None:
-        """Once a turn. `held` says that the node must start no new work."""
-
-    def next_at(self) -> float | None:
-        """When it next needs a tick, on the node's clock. Another thread can set `host.wake` instead."""
-        return None
-
-    @property
-    def busy(self) -> bool:
-        """Whether work is under way that needs neither input nor the clock to move."""
-        return False
-
-    @property
-    def blocked(self) -> str | None:
-        """Why the whole node must start no item."""
-        return None
-
-    def allowance(self) -> int | None:
-        """How many more items may settle before it has to be asked again."""
-        return None
-
-    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
-        """A watermark has come, and everything before it in the partition has settled."""
-
-    def settled(self, item: Item, result: Result) -> None:
-        """An item has settled on the careful path."""
-
-    def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
-        """These of the batch's messages have settled. None of them was a failure."""
-
-    def prepare(self) -> None:
-        """A commit is about to be made: the last chance to write, or to change `partition.extra`."""
-
-    def committed(self) -> None: ...
-
-    def rolled_back(self) -> None:
-        """What was written since the last commit may be lost. Every partition has been dropped."""
-
-    def report(self) -> Mapping[str, Any]:
-        """JSON facts for `status`. Under "note", a sentence for the operator."""
-        return {}
-
-    def close(self) -> None: ...
+    def refused(self) -> None:
+        """On its listener's thread: an `Http` source has turned a request away."""

@@ -5,7 +5,7 @@ from typing import Final
 
 from streamproc.model.envelope import seal
 from streamproc.model.records import Partition
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.event_time import routes
 from streamproc.windows.watermarks import Ends, Progress, Watermark
 
@@ -17,8 +17,16 @@ WATERMARKS: Final = "marks"  # The latest watermarks that the partition has read
 class WatermarkEmitter:
     """What a partition has last said to each reader. A watermark goes to all of that reader's partitions."""
 
-    def __init__(self, host: Host, readers: Mapping[str, Ends], partition: Partition, said: Progress) -> None:
-        self._host = host
+    def __init__(
+        self,
+        node: NodeContext,
+        task: TaskState,
+        readers: Mapping[str, Ends],
+        partition: Partition,
+        said: Progress,
+    ) -> None:
+        self._node = node
+        self._task = task
         self._readers = readers
         self._partition = partition
         self._said = dict.fromkeys(readers, said)
@@ -32,14 +40,14 @@ class WatermarkEmitter:
         ]
         if not news:
             return False
-        host, (read, number) = self._host, self._partition
-        counts = host.shared.partition_counts
-        watermark = Watermark(routes.writer_name(host.plan, read), number, counts[read], progress)
+        node, (read, number) = self._node, self._partition
+        counts = node.services.partition_counts
+        watermark = Watermark(routes.writer_name(node.plan, read), number, counts[read], progress)
         rows = [(None, None, 0, seal({"mark": watermark.to_json()}))]
         for topic in news:
             self._said[topic] = progress
             for place in range(counts[topic]):
-                host.outbox.extend(topic, rows, place)
+                self._task.outbox.extend(topic, rows, place)
         return True
 
     def owes_watermark_before(self, time: int, watermark: int) -> bool:
@@ -49,11 +57,11 @@ class WatermarkEmitter:
         )
 
 
-def watermark_readers(host: Host) -> dict[str, Ends]:
+def watermark_readers(node: NodeContext) -> dict[str, Ends]:
     """The topics that the node sends watermarks to, each with the windows that wait for them."""
-    plan = host.shared.plan
+    plan = node.services.plan
     return {
         reader.layout.in_topic: Ends(windows)
-        for reader in routes.readers_of(plan, host.plan)
+        for reader in routes.readers_of(plan, node.plan)
         if (windows := routes.windows_closed_by(plan, reader))
     }

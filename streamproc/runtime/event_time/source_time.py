@@ -7,7 +7,7 @@ from streamproc.connectors.codecs import JSON
 from streamproc.connectors.typed import decoder
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.event_time import routes
@@ -21,13 +21,14 @@ from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress
 class SourceTime(CommitHook):
     """The source calls `stamp` as it reads, and sets `waiting` and calls `enter` on the loop."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._rules = host.plan.node.event_time or EventTime()
-        self._readers = watermark_readers(host)
-        self._ends = Ends(routes.windows_from(host.shared.plan, host.plan))
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        self._node = node
+        self._task = task
+        self._rules = node.plan.node.event_time or EventTime()
+        self._readers = watermark_readers(node)
+        self._ends = Ends(routes.windows_from(node.services.plan, node.plan))
         annotation = parameter_type(self._rules.extractor)
-        self._stamper = Stamper(self._rules, host.clock, JSON, annotation)
+        self._stamper = Stamper(self._rules, node.clock, JSON, annotation)
         self._decode = decoder(JSON, annotation)
         self._held: tuple[PartitionState, Origin, WatermarkEmitter] | None = None
         self._chunks = 0
@@ -36,7 +37,7 @@ class SourceTime(CommitHook):
     def stamp(self, value: Any, timestamp: int, encoded: bool) -> int:
         if encoded and self._rules.extractor:
             value = self._decode(value)
-        return self._stamper.time_of(value, None, timestamp or int(self._host.clock.now() * 1000)) or 1
+        return self._stamper.time_of(value, None, timestamp or int(self._node.clock.now() * 1000)) or 1
 
     def enter(self, rows: Sequence[Row | None], write: Callable[[slice], None]) -> None:
         """Have the rows written, each straggler behind the watermark that makes it late."""
@@ -53,14 +54,14 @@ class SourceTime(CommitHook):
                 if row[2] < origin.time and emitter.owes_watermark_before(row[2], origin.time):
                     write(slice(start, place))
                     emitter.emit(Progress(origin.time))
-                    self._host.outbox.fence()
+                    self._task.outbox.fence()
                     start = place
         write(slice(start, None))
 
     def assigned(self, partition: PartitionState) -> None:
         if self._readers:
             said = Progress(*partition.extra.get(TIME, ()))
-            emitter = WatermarkEmitter(self._host, self._readers, partition.id, said)
+            emitter = WatermarkEmitter(self._node, self._task, self._readers, partition.id, said)
             self._held = partition, Origin(self._rules, self._ends, said.time), emitter
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
@@ -81,8 +82,7 @@ class SourceTime(CommitHook):
         if self._held:
             partition, origin, emitter = self._held
             emitter.emit(origin.progress())
-            if (saved := [origin.time, int(origin.progress().idle)]) != partition.extra.get(TIME):
-                partition.extra[TIME], partition.changed = saved, True
+            partition.save(TIME, [origin.time, int(origin.progress().idle)])
 
     def report(self) -> Mapping[str, Any]:
         time = self._held[1].progress().time if self._held else NEVER

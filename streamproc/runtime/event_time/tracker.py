@@ -1,29 +1,22 @@
 """Event time in a node that has no window, but lies on the way to one."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
-from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import Message
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import CommitHook, Operator
+from streamproc.runtime.core.seams import CommitHook, EndBatch, Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.emitter import TIME, WATERMARKS, WatermarkEmitter, watermark_readers
 from streamproc.runtime.event_time.stamps import Stamper
 from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
 
 _MOST_PEAKS: Final = 10_000
-
-
-class _MarkFirst(CodecUnavailable):
-    """Ends a batch before a straggler, so that the watermark which makes it late can go ahead of it.
-
-    As with a codec that is down, the item has to wait, so no operator may take it for a bad one.
-    """
 
 
 class Entry:
@@ -34,6 +27,7 @@ class Entry:
         self.emitter = emitter
         self.highest = NEVER  # Of all that has been stamped, settled or not.
         self.peaks: deque[tuple[int, int]] = deque()  # Each item that raised it, as offset and time.
+        # No lock: the executor appends to `peaks` and sets these two, and the loop pops and clears.
         self.waited_at = -1  # The offset of the last straggler that waited for a watermark.
         self.urgent = False
         self._ahead: list[tuple[int, int]] = []  # Peaks that the checkpoint has yet to pass.
@@ -50,14 +44,15 @@ class Entry:
 class EventTimeTracker(CommitHook):
     """Stamps what comes from the user's topics, and passes watermarks on as watermarks."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._readers = watermark_readers(host)
-        self._ends = Ends(routes.windows_from(host.shared.plan, host.plan))
-        self._writers = routes.writers_to(host.shared.plan, host.plan)
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        self._node = node
+        self._task = task
+        self._readers = watermark_readers(node)
+        self._ends = Ends(routes.windows_from(node.services.plan, node.plan))
+        self._writers = routes.writers_to(node.services.plan, node.plan)
         self._stampers = {
-            topic: Stamper(routes.rules_of(read), host.clock, inlet.codec, host.inlets.annotation)
-            for topic, inlet in host.plan.inlets.items()
+            topic: Stamper(routes.rules_of(read), node.clock, inlet.codec, node.inlets.annotation)
+            for topic, inlet in node.plan.inlets.items()
             if (read := inlet.user_topic) and (self._readers or read.event_time)
         }
         self._entries: dict[PartitionState, Entry] = {}
@@ -65,7 +60,7 @@ class EventTimeTracker(CommitHook):
         self._heard: set[PartitionState] = set()  # Relays with watermarks that are not saved yet.
         self._batch: RecordBatch | None = None
         if self._stampers:
-            host.inlets.stamp = self._stamp
+            node.inlets.stamp = self._stamp
 
     def assigned(self, partition: PartitionState) -> None:
         if not self._readers:
@@ -74,11 +69,13 @@ class EventTimeTracker(CommitHook):
             said = Progress(*partition.extra.get(TIME, ()))
             origin = Origin(self._stampers[partition.id.topic].rules, self._ends, said.time)
             self._entries[partition] = Entry(
-                origin, WatermarkEmitter(self._host, self._readers, partition.id, said)
+                origin, WatermarkEmitter(self._node, self._task, self._readers, partition.id, said)
             )
         elif self._writers:
             upstream = Upstream(self._writers, partition.extra.get(WATERMARKS))
-            emitter = WatermarkEmitter(self._host, self._readers, partition.id, upstream.progress())
+            emitter = WatermarkEmitter(
+                self._node, self._task, self._readers, partition.id, upstream.progress()
+            )
             self._relays[partition] = upstream, emitter
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
@@ -110,39 +107,37 @@ class EventTimeTracker(CommitHook):
         while self._heard:
             upstream, emitter = self._relays[partition := self._heard.pop()]
             emitter.emit(upstream.progress())
-            partition.extra[WATERMARKS] = upstream.save()
+            partition.save(WATERMARKS, upstream.save())
 
     def report(self) -> Mapping[str, Any]:
         times = [entry.origin.progress().time for entry in self._entries.values()]
         times += [upstream.progress().time for upstream, _ in self._relays.values()]
         return {"watermark": min(times) / 1000} if times and min(times) > NEVER else {}
 
-    def process_batch(self, operator: Operator, batch: RecordBatch) -> None:
+    def around(self, operator: Operator) -> Operator:
+        return Timed(operator, self) if operator.has_fast_path and not operator.is_async else operator
+
+    def process_batch(self, operator: Operator, batch: RecordBatch, messages: Sequence[Message]) -> None:
         """In the executor. It keeps watermarks and stragglers in the order in which they happened."""
-        partition = batch.partition
-        if partition.watermarks and not partition.items:
+        if batch.partition.watermarks and not batch.partition.items:
             return
         self._batch = batch
         try:
-            operator.process_batch(batch)
+            with suppress(EndBatch):
+                operator.process_batch(batch, messages)
         finally:
             self._batch = None
-        if batch.failure and isinstance(batch.failure.error, _MarkFirst):
-            if entry := self._entries.get(partition):
-                entry.waited_at, entry.urgent = batch.failure.item.offset, True
-            batch.failure = None
 
     def _emit(self, partition: PartitionState, entry: Entry) -> None:
-        if partition.key_queues.batch is None:  # Or what came before the straggler may have yet to settle.
+        if not partition.key_queues.in_batch:  # Or what came before the straggler may have yet to settle.
             entry.urgent = False
         entry.catch_up(partition.window.offset)
         progress = entry.origin.progress()
         entry.emitter.emit(progress)
-        if (saved := [entry.origin.time, int(progress.idle)]) != partition.extra.get(TIME):
-            partition.extra[TIME], partition.changed = saved, True
+        partition.save(TIME, [entry.origin.time, int(progress.idle)])
 
     def _stamp(self, partition: PartitionState, message: Message, value: Any) -> int:
-        topic = self._host.inlets.of(Item(partition, message)).topic if partition.own else partition.id.topic
+        topic = self._node.inlets.of(Item(partition, message)).topic if partition.own else partition.id.topic
         if (stamper := self._stampers.get(topic)) is None:
             return message.timestamp()[1]
         time = stamper.time_of(value, message.value(), message.timestamp()[1])
@@ -157,7 +152,9 @@ class EventTimeTracker(CommitHook):
                 and entry.waited_at != message.offset()
                 and entry.emitter.owes_watermark_before(time, watermark)
             ):
-                raise _MarkFirst
+                # The watermark that makes this straggler late has to go ahead of it.
+                entry.waited_at, entry.urgent = message.offset(), True
+                raise EndBatch
         return time or 1  # To the producer, 0 means now.
 
 
@@ -175,5 +172,5 @@ class Timed(Operator):
     async def attempt(self, job: Attempt) -> None:
         await self._inner.attempt(job)
 
-    def process_batch(self, batch: RecordBatch) -> None:
-        self._manager.process_batch(self._inner, batch)
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
+        self._manager.process_batch(self._inner, batch, messages)

@@ -11,22 +11,20 @@ from typing import Any
 
 import uvloop
 
-from streamproc.model.clock import Clock
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.jobs import Attempt, ControlJob, Job
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor
 
 
 class AsyncExecutor(Executor):
-    def __init__(
-        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
-    ) -> None:
-        super().__init__(name, operator, slots, clock, wake)
+    def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
+        super().__init__(node, operator, wake)
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
-        self._pool = ThreadPoolExecutor(slots, thread_name_prefix=name)
+        self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix=self._name)
         self._servers: dict[asyncio.Task[None], Job | None] = {}  # With the job that each is in.
         self._idle: list[asyncio.Future[None]] = []
-        threading.Thread(target=self._run_loop, name=f"{name}-async", daemon=True).start()
+        threading.Thread(target=self._run_loop, name=f"{self._name}-async", daemon=True).start()
 
     async def offload(self, function: Callable[[], Any]) -> Any:
         """Run a plain step on a thread. A thread cannot be cancelled, so this waits until it returns."""

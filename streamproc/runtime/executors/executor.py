@@ -1,12 +1,11 @@
 """Runs a node's jobs away from its loop, so that polling and commits go on whatever users' code does."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
-from streamproc.model.clock import Clock
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.jobs import Attempt, ControlJob, Job, RecordBatch, drive
 from streamproc.runtime.core.seams import Operator
 
@@ -14,18 +13,20 @@ _WORTH_A_WAKE: Final = 100
 
 
 class Executor:
-    """Takes jobs in order, at most `slots` at once. All methods are for the node's loop."""
+    """Takes jobs in order, at most `slots` at once. The task's loop calls it, and it never blocks.
 
-    def __init__(
-        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
-    ) -> None:
-        self.slots = slots
+    `queue`, `running` and `finished` have no lock. Each change is one atomic call, a job is popped by
+    whichever side comes first, and the loop walks only over copies.
+    """
+
+    def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
+        self.slots = node.plan.concurrency
         self.queue: deque[Job] = deque()
         self.running: set[Job] = set()
         self.finished: deque[Job] = deque()
-        self._name = name
+        self._name = f"streamproc-{node.name}"
         self._operator = operator
-        self._clock = clock
+        self._node = node
         self._wake = wake
         self._closed = False
 
@@ -60,24 +61,22 @@ class Executor:
             job = self.queue.popleft()
         except IndexError:
             return None
-        job.started = self._clock.now()
+        job.started = self._node.clock.now()
         self.running.add(job)
         return job
 
     def _hand_back(self, job: Job) -> None:
         self.running.discard(job)
         self.finished.append(job)
-        # A turn of the loop has a fixed cost, so while the slots have work queued, successes add up first.
+        # `run_once` has a fixed cost, so while the slots have work queued, successes add up first.
         can_wait = type(job) is Attempt and job.release is None and len(self.finished) < _WORTH_A_WAKE
         if not (can_wait and len(self.queue) >= self.slots) and not self._wake.is_set():
             self._wake.set()
 
 
 class ThreadExecutor(Executor):
-    def __init__(
-        self, name: str, operator: Operator, slots: int, clock: Clock, wake: threading.Event
-    ) -> None:
-        super().__init__(name, operator, slots, clock, wake)
+    def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
+        super().__init__(node, operator, wake)
         self._threads = 0
         self._submitted = 0  # At least; no more threads than that can ever be needed.
         self._work = threading.Condition()
@@ -111,8 +110,8 @@ class ThreadExecutor(Executor):
 
     def _execute(self, job: Job) -> None:
         if isinstance(job, RecordBatch):
-            job.began = time.monotonic()
-            self._operator.process_batch(job)
+            job.began = self._node.monotonic()
+            self._operator.process_batch(job, job.messages)
         elif isinstance(job, Attempt):
             drive(self._operator.attempt(job))
         elif isinstance(job, ControlJob):

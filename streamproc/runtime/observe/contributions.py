@@ -5,12 +5,11 @@ from typing import Final
 from zlib import crc32
 
 from streamproc.model.records import Message
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.observe.recorder import Recorder
-from streamproc.runtime.state.store import Store
 from streamproc.telemetry.lineage import MOST_CONTRIBUTORS, key_text
 from streamproc.topology.state_specs import SIDES
 from streamproc.windows.assigners import Session
@@ -20,6 +19,7 @@ from streamproc.windows.layout import (
     LINEAGE,
     SESSIONS,
     TIME_BYTES,
+    Entries,
     pack_key,
     pack_time,
     time_of,
@@ -36,12 +36,14 @@ _SLOT_BYTES: Final = 5  # A join's entry ends with its side, or 255 for the last
 class Contributions:
     """It takes only `get` and `put`, because a scan after each new entry would sort the store's cache."""
 
-    def __init__(self, host: Host, recorder: Recorder, store_of: Callable[[PartitionState], Store]) -> None:
+    def __init__(
+        self, node: NodeContext, recorder: Recorder, store_of: Callable[[PartitionState], Entries]
+    ) -> None:
         self._recorder = recorder
         self._store_of = store_of
-        self._group = host.plan.layout.group
-        self._window = routes.window_of(host.plan)
-        self.is_join = host.plan.node.kind == "join"
+        self._group = node.layout.group
+        self._window = routes.window_of(node.plan)
+        self.is_join = node.kind == "join"
         # By offset, the event time of each item in the executor, and the watermark that it met.
         self.times: dict[PartitionState, dict[int, tuple[int, int]]] = {}
 
@@ -65,7 +67,7 @@ class Contributions:
         return list(dict.fromkeys(id.decode() for name in names for id in _members(store, name)))
 
     def closed(
-        self, store: Store, entry: bytes, key: bytes | None, start: int, writes: Sequence[Write]
+        self, store: Entries, entry: bytes, key: bytes | None, start: int, writes: Sequence[Write]
     ) -> Sequence[Write]:
         """A result that a sampled item went into is sampled too, under an id of its own."""
         end, suffix = time_of(entry), ""
@@ -100,7 +102,7 @@ def _owner(side: bytes, stored: bytes) -> bytes:
     return _OWNER + side + crc32(stored).to_bytes(_NUMBER_BYTES)
 
 
-def _close_joined(store: Store, entry: bytes) -> list[bytes]:
+def _close_joined(store: Entries, entry: bytes) -> list[bytes]:
     side = entry[:-_NUMBER_BYTES]
     if side[-1] >= len(SIDES):
         for number in range(len(SIDES)):
@@ -111,7 +113,7 @@ def _close_joined(store: Store, entry: bytes) -> list[bytes]:
     return []
 
 
-def _close_session(store: Store, name: bytes, end: int) -> list[bytes]:
+def _close_session(store: Entries, name: bytes, end: int) -> list[bytes]:
     """Sessions merge, so a key has one list for all of them."""
     members, limit = _take(store, name), pack_time(end)
     for member in members:
@@ -120,7 +122,7 @@ def _close_session(store: Store, name: bytes, end: int) -> list[bytes]:
     return [member[TIME_BYTES:] for member in members if member < limit]
 
 
-def _count(store: Store, name: bytes) -> int:
+def _count(store: Entries, name: bytes) -> int:
     return int.from_bytes(store.get(_COUNT + name))
 
 
@@ -128,14 +130,14 @@ def _member(name: bytes, number: int) -> bytes:
     return _MEMBER + number.to_bytes(_NUMBER_BYTES) + name
 
 
-def _append(store: Store, name: bytes, member: bytes, *, keep_all: bool = False) -> None:
+def _append(store: Entries, name: bytes, member: bytes, *, keep_all: bool = False) -> None:
     number = _count(store, name)
     store.put(_COUNT + name, (number + 1).to_bytes(_NUMBER_BYTES))
     if keep_all or number < MOST_CONTRIBUTORS:
         store.put(_member(name, number), member)
 
 
-def _members(store: Store, name: bytes) -> list[bytes]:
+def _members(store: Entries, name: bytes) -> list[bytes]:
     members = []
     for number in range(_count(store, name)):
         if not (member := store.get(_member(name, number))):
@@ -144,7 +146,7 @@ def _members(store: Store, name: bytes) -> list[bytes]:
     return members
 
 
-def _take(store: Store, name: bytes) -> list[bytes]:
+def _take(store: Entries, name: bytes) -> list[bytes]:
     if members := _members(store, name):
         for key in (_COUNT + name, *(_member(name, number) for number in range(len(members)))):
             store.put(key, ABSENT)

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from streamproc.model.errors import describe
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.telemetry.lineage import Lineage, LineageRecord, encode_record
 
@@ -17,22 +17,27 @@ MOST_WAITING: Final = 50_000
 _CLOSING_SHARE: Final = 0.2  # Of the grace period.
 
 
-def destination(host: Host, options: Lineage) -> Callable[[Mapping[str, Any]], None]:
-    plan = host.shared.plan
+WriteRecord = Callable[[Mapping[str, Any]], None]
+
+
+def destination(node: NodeContext, task: TaskState, options: Lineage) -> tuple[WriteRecord, list[CommitHook]]:
+    """What takes a record on the loop, and the hooks that it needs."""
+    plan = node.services.plan
     if sink := options.sink or plan.context.lineage_sink:
-        host.hooks.append(feeder := SinkFeeder(host, sink))
-        return feeder.add
-    topic, outbox = str(plan.layout.lineage_topic), host.outbox
-    return lambda facts: outbox.extend(topic, [(encode_record(facts), facts["id"].encode(), 0, None)])
+        feeder = SinkFeeder(node, task, sink)
+        return feeder.add, [feeder]
+    topic, extend = str(plan.layout.lineage_topic), task.outbox.extend
+    return lambda facts: extend(topic, [(encode_record(facts), facts["id"].encode(), 0, None)]), []
 
 
 class SinkFeeder(CommitHook):
     """The sink hears only of what is committed, so a crash may cost it records but never repeats one."""
 
-    def __init__(self, host: Host, sink: Callable[[LineageRecord], object]) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, sink: Callable[[LineageRecord], object]) -> None:
+        self._node = node
+        self._task = task
         self._sink = sink
-        self._thread = SideThread(f"{host.name}-lineage", host.wake.set)
+        self._thread = SideThread(f"{node.name}-lineage", task.wake.set)
         self._uncommitted: list[Mapping[str, Any]] = []
         self._handed: deque[tuple[Future[None], int]] = deque()
         self._waiting = 0
@@ -50,8 +55,8 @@ class SinkFeeder(CommitHook):
         self._uncommitted = []
 
     def tick(self, now: float, *, held: bool) -> None:
-        if self._uncommitted and not any(partition.changed for partition in self._host.partitions.values()):
-            self._host.outbox.urgent = True  # A refused request changes no checkpoint.
+        if self._uncommitted and not any(partition.changed for partition in self._task.partitions.values()):
+            self._task.outbox.urgent = True  # A refused request changes no checkpoint.
         while self._handed and self._handed[0][0].done():
             self._waiting -= self._handed.popleft()[1]
 
@@ -64,7 +69,7 @@ class SinkFeeder(CommitHook):
         return "the lineage sink is behind" if self._waiting > MOST_WAITING else None
 
     def close(self) -> None:
-        wait([future for future, _ in self._handed], self._host.shared.settings.grace * _CLOSING_SHARE)
+        wait([future for future, _ in self._handed], self._node.services.settings.grace * _CLOSING_SHARE)
         self._thread.close()
 
     def _feed(self, records: list[Mapping[str, Any]]) -> None:
@@ -75,6 +80,6 @@ class SinkFeeder(CommitHook):
 
                     asyncio.run(returned)
             except Exception as error:
-                self._host.log.warning(
-                    'node "%s": the lineage sink lost a record: %s', self._host.name, describe(error)
+                self._node.log.warning(
+                    'node "%s": the lineage sink lost a record: %s', self._node.name, describe(error)
                 )

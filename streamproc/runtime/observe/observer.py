@@ -6,21 +6,23 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Final, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
-from streamproc.model.envelope import ENVELOPE
+from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Headers, Message, Outcome, Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result, Write
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
+from streamproc.runtime.observe.destination import destination
 from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
+from streamproc.telemetry import otlp
 from streamproc.topology.state_specs import WINDOWED
+from streamproc.windows.layout import Entries
 
 if TYPE_CHECKING:
     from streamproc.runtime.observe.spans import Spans
-    from streamproc.runtime.state.store import Store
 
 _HEADERS: Final = methodcaller("headers")
 
@@ -31,23 +33,30 @@ class _Picks(NamedTuple):
     began_ns: int
 
 
-class Observer(CommitHook):
-    store_of: "Callable[[PartitionState], Store]"  # Set in a node with state.
+class SampledItems(CommitHook):
+    """The node's `Observer`. Its tables have no lock: only the side that owns an item touches its entry."""
 
-    def __init__(self, host: Host, recorder: Recorder | None, spans: "Spans | None") -> None:
-        self._host = host
-        self.recorder = recorder
-        self.spans = spans
+    store_of: Callable[[PartitionState], Entries]  # The assembly sets it in a node with state.
+
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        self._node = node
+        self.hooks: list[CommitHook] = [self]
+        self.recorder = recorder = None
+        if options := node.services.plan.graph.lineage:
+            write, hooks = destination(node, task, options)
+            self.recorder = recorder = Recorder(node, options, write)
+            self.hooks[:0] = hooks
+        self.spans = spans = _spans(node)
         self.topic = ""  # The operator's.
         self._visits: dict[PartitionState, dict[int, Visit]] = {}
         self._picks: WeakKeyDictionary[RecordBatch, _Picks] = WeakKeyDictionary()
-        self._origins = Origins(host, recorder, spans)
+        self._origins = Origins(node, recorder, spans)
         self._refused = self._told = 0
         self._contributions = None
-        if recorder and host.plan.node.kind in WINDOWED:
+        if recorder and node.kind in WINDOWED:
             from streamproc.runtime.observe.contributions import Contributions
 
-            self._contributions = Contributions(host, recorder, lambda partition: self.store_of(partition))
+            self._contributions = Contributions(node, recorder, lambda partition: self.store_of(partition))
 
     # In the executor.
 
@@ -62,13 +71,13 @@ class Observer(CommitHook):
         if (partition.own or spans) and any(map(_HEADERS, messages)):
             headers = enumerate(map(_HEADERS, messages))
             found.update(index for index, each in headers if each and self._may_concern(each))
-        self._picks[batch] = _Picks(sorted(found, reverse=True), self._host.clock.now(), time.time_ns())
+        self._picks[batch] = _Picks(sorted(found, reverse=True), self._node.clock.now(), time.time_ns())
         return sorted(found)
 
     def visit(self, item: Item, since: _Picks | None = None) -> Visit | None:
         """The item's visit, which begins now if it has to. `None` if the item is not sampled."""
         visits = self._visits.get(item.partition)
-        if visits is None or "mark" in item.envelope:
+        if visits is None or is_watermark(item.envelope):
             return None
         if visit := visits.get(item.offset):
             return visit
@@ -76,7 +85,7 @@ class Observer(CommitHook):
         spans = self.spans if self.spans and self.spans.wants(item) else None
         if not (trail or spans):
             return None
-        visit = visits[item.offset] = Visit(since.began if since else self._host.clock.now())
+        visit = visits[item.offset] = Visit(since.began if since else self._node.clock.now())
         visit.trail = trail
         if spans:
             visit.span = spans.begin(item, since.began_ns if since else None)
@@ -99,7 +108,7 @@ class Observer(CommitHook):
     def follow(self, item: Item, contributors: Sequence[str]) -> None:
         """Sampled items have gone into this one's outputs, so it has lineage from here on."""
         assert self.recorder
-        visit = self.visit(item) or Visit(self._host.clock.now())
+        visit = self.visit(item) or Visit(self._node.clock.now())
         if visit.trail is None:
             visit.trail, visit.sampled = self.recorder.new_trail(item), False
         visit.contributors = contributors
@@ -117,7 +126,7 @@ class Observer(CommitHook):
     # On the loop.
 
     def assigned(self, partition: PartitionState) -> None:
-        if self._host.plan.node.kind != "source":  # Its items are its own requests, which then enter.
+        if self._node.kind != "source":  # Its items are its own requests, which then enter.
             self._visits[partition] = {}
         if self._contributions:
             self._contributions.times[partition] = {}
@@ -133,7 +142,7 @@ class Observer(CommitHook):
     def tick(self, now: float, *, held: bool) -> None:
         if untold := self._refused - self._told:
             self._told += untold
-            options = self._host.shared.plan.graph.lineage
+            options = self._node.services.plan.graph.lineage
             for _ in range(untold if options and options.emit_backpressure_drop_records else 0):
                 self._origins.dropped()
 
@@ -142,7 +151,7 @@ class Observer(CommitHook):
         return self._origins.entered(writes)
 
     def closed(
-        self, store: "Store", entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
+        self, store: Entries, entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
     ) -> Sequence[Write]:
         """A window's entry is about to be deleted, and this is what it comes to."""
         writes = self._origins.traced(writes) if writes else writes
@@ -208,3 +217,13 @@ class Observer(CommitHook):
         if name == ENVELOPE and b'"lineage"' in (value or b""):
             return True
         return self.spans is not None and self.spans.may_concern(headers)
+
+
+def _spans(node: NodeContext) -> "Spans | None":
+    tracer = node.services.plan.context.tracer
+    if tracer is None and not otlp.is_configured("TRACES"):
+        return None
+    from streamproc.runtime.observe.spans import Spans
+    from streamproc.telemetry.tracing import exported_tracing, tracing_with
+
+    return Spans(node, tracing_with(tracer) if tracer else exported_tracing(node.scope.topology))

@@ -2,36 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
+from streamproc.model.errors import ItemError, describe
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.seams import BATCH_BYTES, Operator
-from streamproc.runtime.observe.observer import Observer
+from streamproc.runtime.observe.observer import SampledItems
 from streamproc.runtime.observe.visits import Visit
+from streamproc.runtime.operators.batches import BatchPipeline
+from streamproc.telemetry.lineage import Lineage, LineageMismatch
+from streamproc.topology.steps import Step
 
 
 class ObservedOperator(Operator):
-    def __init__(self, host: Host, inner: Operator, observer: Observer) -> None:
-        node = host.plan.node
+    def __init__(self, node: NodeContext, inner: Operator, observer: SampledItems) -> None:
+        if (lineage := node.services.plan.graph.lineage) and isinstance(inner, BatchPipeline):
+            inner.on_mismatch = partial(_mismatch, node, lineage)
         self._inner = inner
         self._observer = observer
-        self._clock = host.clock
+        self._clock = node.clock
         # A batch that changes state or writes a file stands or falls as a whole.
-        self._splits = not node.stateful and node.kind != "sink"
+        self._splits = not node.layout.stateful and node.kind != "sink"
         self.is_async = inner.is_async
-        self.has_fast_path = inner.has_fast_path and (self._splits or not (node.steps and observer.spans))
+        self.has_fast_path = inner.has_fast_path and (
+            self._splits or not (node.layout.steps and observer.spans)
+        )
         self.topic = observer.topic = inner.topic
         self.batch_size, self.batch_wait = inner.batch_size, inner.batch_wait
 
     async def attempt(self, job: Attempt) -> None:
         observer = self._observer
-        visits = {
-            continuation: visit
-            for continuation in job.continuations
-            if (visit := observer.visit(continuation.item))
-        }
+        visits = {each: visit for each in job.continuations if (visit := observer.visit(each.item))}
         if not visits:
             return await self._inner.attempt(job)
         for continuation, visit in visits.items():
@@ -47,38 +51,36 @@ class ObservedOperator(Operator):
             self._find_contributors(job.continuations, visits)
         return None
 
-    def process_batch(self, batch: RecordBatch) -> None:
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         observer = self._observer
         picks = observer.pick(batch)
         if picks and self._splits:
-            self._run_in_parts(batch, picks)
+            self._process_in_parts(batch, picks)
         else:
-            self._inner.process_batch(batch)
+            self._inner.process_batch(batch, messages)
         if (continuation := batch.failure) and (visit := observer.visit(continuation.item)):
             observer.prepare_for_failure(continuation.item, visit)
             visit.exit(self._clock.now())
 
-    def _run_in_parts(self, batch: RecordBatch, picks: Sequence[int]) -> None:
+    def _process_in_parts(self, batch: RecordBatch, picks: Sequence[int]) -> None:
         """Each sampled record by itself, and those between them at full speed."""
-        part, messages = _Part(batch), batch.messages
         for index in picks:
-            if not self._run_up_to(index, part, messages):
+            if not self._process_up_to(index, batch):
                 return
-            if (visit := self._observer.visit(Item(batch.partition, messages[index]))) is None:
+            if (visit := self._observer.visit(Item(batch.partition, batch.messages[index]))) is None:
                 continue
             with self._inside(visit):
-                goes_on = self._run_up_to(index + 1, part, messages)
+                goes_on = self._process_up_to(index + 1, batch)
             visit.exit(self._clock.now())
             if not goes_on:
                 return
-        self._run_up_to(len(messages), part, messages)
+        self._process_up_to(len(batch.messages), batch)
 
-    def _run_up_to(self, stop: int, part: RecordBatch, messages: list[Message]) -> bool:
+    def _process_up_to(self, stop: int, batch: RecordBatch) -> bool:
         """Returns whether the batch may go on."""
-        part.messages = messages[len(part.results) : stop]
-        if part.messages:
-            self._inner.process_batch(part)
-        return len(part.results) == stop and not part.stopped and part.weight < BATCH_BYTES
+        if part := batch.messages[len(batch.results) : stop]:
+            self._inner.process_batch(batch, part)
+        return len(batch.results) == stop and not batch.stopped and batch.weight < BATCH_BYTES
 
     @contextmanager
     def _inside(self, visit: Visit | None) -> Iterator[None]:
@@ -108,10 +110,19 @@ class ObservedOperator(Operator):
                     waiting.pop().absorbed = True
 
 
-class _Part(RecordBatch):
-    """Some of a batch's messages. All else is the batch's own, so the loop harvests and stops it as ever."""
-
-    __slots__ = ("messages",)  # A slot comes before the shared dictionary, and costs no property call.
-
-    def __init__(self, whole: RecordBatch) -> None:
-        self.__dict__ = whole.__dict__
+def _mismatch(node: NodeContext, options: Lineage, step: Step, inputs: int, outputs: int) -> None:
+    problem = (
+        f'batch step "{step.name}" returned {outputs} results for {inputs} values, so they cannot be '
+        "traced to their inputs; return one for each (None for none), or say one_to_one=False"
+    )
+    if options.on_mismatch:
+        try:
+            options.on_mismatch(
+                LineageMismatch(node=node.name, step=step.name, inputs=inputs, outputs=outputs)
+            )
+        except Exception as error:
+            node.log.warning('node "%s": on_mismatch raised %s', node.name, describe(error))
+    if options.strict:
+        raise ItemError(problem, code="lineage_mismatch")
+    if options.warn_on_mismatch:
+        node.log.warning('node "%s": %s', node.name, problem)

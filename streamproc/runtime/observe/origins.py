@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from streamproc.model.records import Partition
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.telemetry.sampling import Sampler
@@ -19,10 +19,10 @@ _AHEAD: Final = 4096
 class Origins:
     """Such a record has no offset, so it is numbered, in a series that lasts as long as the worker."""
 
-    def __init__(self, host: Host, recorder: Recorder | None, spans: "Spans | None") -> None:
+    def __init__(self, node: NodeContext, recorder: Recorder | None, spans: "Spans | None") -> None:
         self._recorder = recorder
         self._spans = spans
-        self._series = Partition(f"{host.plan.layout.group}:{secrets.token_hex(6)}", 0)
+        self._series = Partition(f"{node.layout.group}:{secrets.token_hex(6)}", 0)
         self._number = -1
         self._recorded: set[int] = set()
         self._traced: set[int] = set()

@@ -10,9 +10,9 @@ from streamproc.model.envelope import seal, unseal
 from streamproc.model.errors import NodeFailed, describe
 from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
-from streamproc.runtime.observe.destination import destination
+from streamproc.runtime.observe.destination import WriteRecord
 from streamproc.runtime.observe.visits import Trail, Visit
 from streamproc.telemetry import lineage
 from streamproc.telemetry.lineage import Decision, Lineage, key_text
@@ -36,14 +36,14 @@ _ERROR_BYTES: Final = 500
 class Recorder:
     """Records are written on the loop, so that they commit with the outcome that they tell of."""
 
-    def __init__(self, host: Host, options: Lineage) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, options: Lineage, write: WriteRecord) -> None:
+        self._node = node
         self._options = options
-        self._write = destination(host, options)
-        edges = [edge for port in host.plan.edges.values() for edge in port]
+        self._write = write
+        edges = [edge for port in node.plan.edges.values() for edge in port]
         self._outlets = {edge.topic for edge in edges}
         self._onward = {edge.topic for edge in edges if edge.reader}
-        self._success = _OF_KINDS.get(host.plan.node.kind)
+        self._success = _OF_KINDS.get(node.kind)
         salt = 0 if options.deterministic_sampling else secrets.randbits(64)
         self.sampler = Sampler(options.sample_every, salt)
 
@@ -70,9 +70,9 @@ class Recorder:
 
     def made(self, id: str, decision: Decision, facts: Facts, writes: Sequence[Write]) -> Sequence[Write]:
         """An item begins in this node: a source's record, or a window's result."""
-        now = self._host.clock.now()
+        now = self._node.clock.now()
         value, key = writes[0][1][:2] if writes else (None, None)
-        facts = {"hop": self._host.name, "key": key_text(key), **facts}
+        facts = {"hop": self._node.name, "key": key_text(key), **facts}
         trail = Trail(id, self._options.max_hop_records_per_item)
         return self._record(trail, decision, facts, (now, now), value, writes)
 
@@ -85,10 +85,10 @@ class Recorder:
         if cap is not None and count > cap:
             problem = f"{count:,} sampled items went into one output, and materialization_cap is {cap:,}"
             if options.overflow_policy == "strict":
-                raise NodeFailed(self._host.name, f'{problem}; raise it, or use overflow_policy="degrade"')
+                raise NodeFailed(self._node.name, f'{problem}; raise it, or use overflow_policy="degrade"')
             if options.overflow_policy == "degrade":
                 return facts
-            self._host.log.warning('node "%s": %s', self._host.name, problem)
+            self._node.log.warning('node "%s": %s', self._node.name, problem)
         return facts | {"contributors": ids[: lineage.MOST_CONTRIBUTORS]}
 
     def _visited(
@@ -118,7 +118,7 @@ class Recorder:
             facts["error"] = clip(type(error).__name__ if redact else describe(error), _ERROR_BYTES)
         if visit.contributors:
             facts |= self.contributors(visit.contributors, len(visit.contributors))
-        times = visit.entered, self._host.clock.now() if failed or visit.exited is None else visit.exited
+        times = visit.entered, self._node.clock.now() if failed or visit.exited is None else visit.exited
         return self._record(visit.trail, decision, facts, times, item.message.value(), writes)
 
     def _record(
@@ -142,7 +142,7 @@ class Recorder:
             )
         left = max(trail.budget - recorded, 0)
         if recorded:
-            facts |= {"id": trail.id, "parent": trail.parent, "node": self._host.name, "terminal": terminal}
+            facts |= {"id": trail.id, "parent": trail.parent, "node": self._node.name, "terminal": terminal}
             if left < len(onward):
                 facts["truncated"] = True
             self._capture(facts, trail, decision, times, value, writes)
@@ -197,7 +197,7 @@ class Recorder:
     def _hop(self, item: Item) -> str:
         """Unique among the hops of one correlation id, and the same if the item runs again."""
         return (
-            f"{self._host.name}@{'in.' if item.partition.own else ''}{item.partition.id.number}.{item.offset}"
+            f"{self._node.name}@{'in.' if item.partition.own else ''}{item.partition.id.number}.{item.offset}"
         )
 
     def _next(self, trail: Trail, hop: str, budget: int, *, recorded: bool) -> Trail:

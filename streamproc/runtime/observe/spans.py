@@ -13,7 +13,7 @@ from streamproc.metadata.dead_letters import clip, error_texts
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.errors import describe
 from streamproc.model.records import Headers, Outcome
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
 from streamproc.telemetry.tracing import Tracing
 
@@ -26,12 +26,12 @@ _TEXT_BYTES: Final = 256
 
 
 class Spans:
-    def __init__(self, host: Host, tracing: Tracing) -> None:
+    def __init__(self, node: NodeContext, tracing: Tracing) -> None:
         self._tracing = tracing
-        self._limits = {each.edge.topic: each.limit for port in host.outputs.ports.values() for each in port}
+        self._limits = {each.edge.topic: each.limit for port in node.outputs.ports.values() for each in port}
         self.roots = tracing.roots
         self.sees_all = tracing.sees_all
-        self._common = {"messaging.system": "kafka", "messaging.consumer.group.name": host.plan.layout.group}
+        self._common = {"messaging.system": "kafka", "messaging.consumer.group.name": node.layout.group}
         self._process = self._common | {
             "messaging.operation.name": "process",
             "messaging.operation.type": "process",

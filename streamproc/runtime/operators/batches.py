@@ -7,7 +7,7 @@ from streamproc.model.context import BatchContext
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import CARRIED, Record
 from streamproc.resilience.classifier import is_transient
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import UNDECODED, Continuation
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.operators.calls import call
@@ -27,8 +27,8 @@ class BatchPipeline(Pipeline):
     Items whose outputs cannot be told apart are "fused": they settle together, or all start again.
     """
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, node: NodeContext) -> None:
+        super().__init__(node)
         over_many = [step for step in self.steps if step.kind != "item"]
         self.batch_size = max(step.max_size for step in over_many)
         self.batch_wait = min(step.max_wait for step in over_many)
@@ -48,9 +48,7 @@ class BatchPipeline(Pipeline):
                         await self.take_step(continuation, job)
             else:
                 await self._take_together(job, number, fused)
-        for continuation in _in_key_order(
-            job.continuations, lambda continuation: continuation.result is not None
-        ):
+        for continuation in _in_key_order(job.continuations, lambda each: each.result is not None):
             if continuation.step == len(self.steps):
                 self.finish(continuation)
         _undo_unless_whole(job.continuations, fused)
@@ -58,13 +56,13 @@ class BatchPipeline(Pipeline):
     async def _take_together(self, job: Attempt, number: int, fused: dict[Continuation, None]) -> None:
         step = job.step = self.steps[number]
         continuations, entries = [], []
-        for continuation in _in_key_order(job.continuations, lambda continuation: True):
+        for continuation in _in_key_order(job.continuations, lambda each: True):
             if continuation.step == number:
                 continuations.append(continuation)
                 entries += self._entries(continuation)
         for start in range(0, len(entries), step.max_size):
             await self._call_or_halve(job, step, entries[start : start + step.max_size], fused)
-        for continuation in _in_key_order(continuations, lambda continuation: continuation.step > number):
+        for continuation in _in_key_order(continuations, lambda each: each.step > number):
             while continuation.index < len(continuation.inputs) and self.passes_tombstone(continuation):
                 pass
             if continuation.index == len(continuation.inputs):
@@ -85,8 +83,8 @@ class BatchPipeline(Pipeline):
     async def _call_or_halve(
         self, job: Attempt, step: Step, entries: list[_Entry], fused: dict[Continuation, None]
     ) -> None:
-        if any(continuation.error for continuation in job.continuations):
-            free = set(_in_key_order(job.continuations, lambda continuation: True))
+        if any(each.error for each in job.continuations):
+            free = set(_in_key_order(job.continuations, lambda each: True))
             entries = [entry for entry in entries if entry.continuation in free]
         if not entries:
             return
@@ -98,7 +96,7 @@ class BatchPipeline(Pipeline):
             if len(entries) > 1 and self._is_worth_halving(job, step, error):
                 half = len(entries) // 2
                 for part in (entries[:half], entries[half:]):
-                    job.started = self.host.clock.now()  # Or one bad item would time the whole batch out.
+                    job.started = self.node.clock.now()  # Or one bad item would time the whole batch out.
                     await self._call_or_halve(job, step, part, fused)
                 return
             for entry in entries:
@@ -119,8 +117,8 @@ class BatchPipeline(Pipeline):
         """Each entry's results, and whether they are known to come from it alone."""
         context = []
         if step.takes_context:
-            members = [self.host.context_of(entry.continuation.item) for entry in entries]
-            context = [BatchContext(self.host.scope, members)]
+            members = [self.node.context_of(entry.continuation.item) for entry in entries]
+            context = [BatchContext(self.node.scope, members)]
         values = [entry.given for entry in entries]
         if step.kind == "stream":
             stream = _Stream(values)
@@ -140,9 +138,9 @@ class BatchPipeline(Pipeline):
         return [*[()] * (len(entries) - 1), returned], False
 
     def _is_worth_halving(self, job: Attempt, step: Step, error: BaseException) -> bool:
-        if step.kind == "stream" or job.timed_out or job.abandoned or self.host.shared.stopping.is_set():
+        if step.kind == "stream" or job.timed_out or job.abandoned or self.node.stopping:
             return False
-        rules = self.host.plan.resilience.item_retry.transient
+        rules = self.node.plan.resilience.item_retry.transient
         return step.disposition(error) != "retry" and not is_transient(error, rules)
 
     def _move_to(self, entry: _Entry) -> None:
@@ -152,10 +150,10 @@ class BatchPipeline(Pipeline):
     def _warn_of_mismatch(self, step: Step, inputs: int, results: int) -> None:
         if not self._warned:
             self._warned = True
-            self.host.log.warning(
+            self.node.log.warning(
                 'node "%s": batch step "%s" returned %d results for %d values, so keys cannot carry over; '
                 "return one for each (None for none), or say one_to_one=False",
-                *(self.host.name, step.name, results, inputs),
+                *(self.node.name, step.name, results, inputs),
             )
 
 
@@ -196,7 +194,7 @@ class _Stream:
 def _in_key_order(
     continuations: Sequence[Continuation], has_passed: Callable[[Continuation], bool]
 ) -> Iterator[Continuation]:
-    """The continuations that no earlier one of their key holds back, as judged after the caller has had each."""
+    """Those that no earlier one of their key holds back, as judged after the caller has had each."""
     stopped: set[Hashable] = set()
     for continuation in continuations:
         ordering_key = continuation.item.partition.key_queues, continuation.item.ordering_key
@@ -211,15 +209,15 @@ def _in_key_order(
 
 
 def _undo_unless_whole(continuations: Sequence[Continuation], fused: dict[Continuation, None]) -> None:
-    if all(continuation.result for continuation in fused):
+    if all(each.result for each in fused):
         return
-    culprit = next((continuation for continuation in fused if continuation.error), None)
+    culprit = next((each for each in fused if each.error), None)
     for continuation in fused:
         continuation.go_to(UNDECODED, ())
         continuation.result = None
         if culprit and culprit.error:
             continuation.fail(culprit.error, culprit.failed_step)
-    settling = set(_in_key_order(continuations, lambda continuation: continuation.result is not None))
+    settling = set(_in_key_order(continuations, lambda each: each.result is not None))
     for continuation in continuations:
         if continuation not in settling:
             continuation.result = None

@@ -3,7 +3,7 @@
 It decides nothing itself. At anything unusual it hands the item, as far as it has come, to the careful path.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from inspect import iscoroutinefunction
 from types import AsyncGeneratorType, CoroutineType, GeneratorType, NoneType
 from typing import Any, Final
@@ -11,9 +11,9 @@ from typing import Any, Final
 from streamproc.broker.interface import record_size
 from streamproc.connectors.codecs import JSON
 from streamproc.model.context import Context
-from streamproc.model.envelope import ENVELOPE
+from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Message, Outcome, Record
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Item, Result
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.outputs import Outlet, changes_keys, latest_timestamp
@@ -26,11 +26,11 @@ _SMALL_BYTES: Final = 8192  # A larger output counts toward the batch's weight.
 
 
 class _Shortcut(Pipeline):
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, node: NodeContext) -> None:
+        super().__init__(node)
         self._encode: Callable[[Any], bytes] | None = None
         self._small = 0
-        if outlet := _only_plain_outlet(host):
+        if outlet := _only_plain_outlet(node):
             self.topic = outlet.edge.topic
             self._encode = _quickest_encoder(outlet, self.steps[-1].output_type)
             self._small = min(outlet.limit, _SMALL_BYTES)
@@ -39,25 +39,25 @@ class _Shortcut(Pipeline):
 class FastPipeline(_Shortcut):
     """For plain steps over one item each: a whole batch in one loop."""
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, node: NodeContext) -> None:
+        super().__init__(node)
         self.has_fast_path = True
         self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
 
     def process(self, continuation: Continuation) -> None:
         drive(self.attempt(Attempt([continuation])))
 
-    def process_batch(self, batch: RecordBatch) -> None:
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         if any(self.takes_record):
-            return super().process_batch(batch)
-        partition, scope, calls, special = batch.partition, self.host.scope, self._calls, _SPECIAL
-        topic_partition, stamp, append = partition.id, self.host.inlets.stamp, batch.results.append
+            return super().process_batch(batch, messages)
+        partition, scope, calls, special = batch.partition, self.node.scope, self._calls, _SPECIAL
+        topic_partition, stamp, append = partition.id, self.node.inlets.stamp, batch.results.append
         decode = self.decoders[topic_partition.topic]
-        decode_key = self.host.plan.inlets[topic_partition.topic].key_codec.decode
+        decode_key = self.node.plan.inlets[topic_partition.topic].key_codec.decode
         encode, small, latest = self._encode, self._small, latest_timestamp()
         error: BaseException | None
 
-        for message in batch.messages:
+        for message in messages:
             if batch.stopped:
                 return None
             data, headers = message.value(), message.headers()
@@ -70,7 +70,7 @@ class FastPipeline(_Shortcut):
                 data = None
             if data is None:
                 continuation = Continuation(Item(partition, message))
-                if "mark" in continuation.item.envelope or not self._hand_over(batch, continuation):
+                if is_watermark(continuation.item.envelope) or not self._hand_over(batch, continuation):
                     return None
                 continue
             for number, fn, takes_context in calls:  # noqa: B007
@@ -133,16 +133,16 @@ class FastPipeline(_Shortcut):
 class AsyncPipeline(_Shortcut):
     """For a node with an async step. Where all are coroutine functions, an item takes one coroutine."""
 
-    def __init__(self, host: Host) -> None:
-        super().__init__(host)
+    def __init__(self, node: NodeContext) -> None:
+        super().__init__(node)
         coroutines = all(iscoroutinefunction(step.fn) for step in self.steps)
-        self._direct = coroutines and not any(self.takes_record) and host.plan.resilience.timeout is None
+        self._direct = coroutines and not any(self.takes_record) and node.plan.resilience.timeout is None
         self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
         self._latest = latest_timestamp()
 
     async def attempt(self, job: Attempt) -> None:
         continuation = job.continuations[0]
-        item, host = continuation.item, self.host
+        item, node = continuation.item, self.node
         message, headers = item.message, item.headers
         try:
             if (
@@ -152,7 +152,7 @@ class AsyncPipeline(_Shortcut):
                 or (data := message.value()) is None
             ):
                 raise _Unusual
-            value, stamp = self.decoders[item.partition.id.topic](data), host.inlets.stamp
+            value, stamp = self.decoders[item.partition.id.topic](data), node.inlets.stamp
             timestamp = message.timestamp()[1] if stamp is None else stamp(item.partition, message, value)
         except Exception:
             timestamp = None
@@ -161,7 +161,7 @@ class AsyncPipeline(_Shortcut):
         continuation.timestamp, continuation.called, continuation.delivered = timestamp, True, False
         for number, fn, takes_context in self._calls:
             try:
-                made = await (fn(value, host.context_of(item)) if takes_context else fn(value))
+                made = await (fn(value, node.context_of(item)) if takes_context else fn(value))
             except BaseException as error:
                 continuation.replay = _async_replay(None, error)
             else:
@@ -206,13 +206,13 @@ def _async_replay(made: Any, error: BaseException | None) -> Callable[..., Any]:
     return replay
 
 
-def _only_plain_outlet(host: Host) -> Outlet | None:
+def _only_plain_outlet(node: NodeContext) -> Outlet | None:
     """The node's one edge, if an output goes there with its key and headers as they came."""
-    outlets = host.outputs.ports.get(MAIN, ())
+    outlets = node.outputs.ports.get(MAIN, ())
     if len(outlets) != 1:
         return None
     edge = outlets[0].edge
-    rekeys = edge.key or any(changes_keys(inlet.key_codec, edge) for inlet in host.plan.inlets.values())
+    rekeys = edge.key or any(changes_keys(inlet.key_codec, edge) for inlet in node.plan.inlets.values())
     return None if rekeys or edge.side else outlets[0]
 
 

@@ -8,7 +8,7 @@ from streamproc.connectors.error_rows import problems_by_field
 from streamproc.model.envelope import seal
 from streamproc.model.errors import CodecUnavailable, DefinitionError, ItemError
 from streamproc.model.records import Outcome, Record
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.inlets import Decoders
 from streamproc.runtime.core.items import FILTERED, Continuation, Result, Write
 from streamproc.runtime.core.outputs import Carried, check_size
@@ -19,31 +19,31 @@ from streamproc.topology.streams import Branches
 
 
 class Forwarding(Operator):
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        spec = host.plan.node.spec
+    def __init__(self, node: NodeContext) -> None:
+        self._node = node
+        spec = node.spec
         self._branches = spec if isinstance(spec, Branches) else None
         self._decoders = self._choose_decoders()
         # A re-keying node is part of what the user wrote as one node, so it shares that one's error hop.
-        edge = host.plan.edges[MAIN][0] if host.plan.node.kind == "rekey" else None
-        reader = host.shared.plan.nodes[edge.reader] if edge and edge.reader else None
+        edge = node.plan.edges[MAIN][0] if node.kind == "rekey" else None
+        reader = node.services.plan.nodes[edge.reader] if edge and edge.reader else None
         self._hop_topic = reader.layout.in_topic if reader and reader.node.error_fields else None
 
     def process(self, continuation: Continuation) -> None:
-        item, host = continuation.item, self._host
-        data, inlet, stage = item.message.value(), host.inlets.of(item), "decode"
+        item, node = continuation.item, self._node
+        data, inlet, stage = item.message.value(), node.inlets.of(item), "decode"
         writes: list[Write] = []
         try:
-            value = host.inlets.decode(continuation, self._decoders)
+            value = node.inlets.decode(continuation, self._decoders)
             stage = "route"
             ports = self._ports(value, tombstone=data is None)
             stage = "encode"
             carried = Carried(item.message.key(), continuation.timestamp, item.headers, inlet.key_codec)
             for port in ports:
                 if data is None:
-                    writes += host.outputs.emit(port, Record(None), carried)
+                    writes += node.outputs.emit(port, Record(None), carried)
                 else:
-                    writes += host.outputs.emit(port, value, carried, (inlet.codec, data))
+                    writes += node.outputs.emit(port, value, carried, (inlet.codec, data))
         except Exception as error:
             continuation.fail(error, stage)
             return self._pass_failure_on(continuation, error)
@@ -59,7 +59,7 @@ class Forwarding(Operator):
             envelope = unreadable_envelope(where, problems_by_field(error))
         row = item.message.value(), item.message.key(), 0, seal(envelope, item.headers)
         with suppress(ItemError):
-            check_size(row, self._host.shared.record_limits[topic], topic)
+            check_size(row, self._node.services.record_limits[topic], topic)
             continuation.error, continuation.result = None, Result(Outcome.PROCESSED, [(topic, row)])
 
     def _ports(self, value: Any, *, tombstone: bool) -> list[str]:
@@ -73,17 +73,17 @@ class Forwarding(Operator):
 
     def _choose_decoders(self) -> Decoders:
         """Conditions and key functions get the type that they name, else the one that the writer does."""
-        plan = self._host.plan
+        plan = self._node.plan
         functions = [edge.key for edges in plan.edges.values() for edge in edges if edge.key]
         if self._branches:
             functions = [*self._branches.conditions.values(), *functions]
         for function in functions:
             if (annotation := annotation_of(function, 0)) is not Any:
-                return self._host.inlets.decoders(annotation)
+                return self._node.inlets.decoders(annotation)
         declared = [each.value_type for each in plan.node.inputs]
         try:
             if functions and all(each == declared[0] for each in declared):
-                return self._host.inlets.decoders(declared[0])
+                return self._node.inlets.decoders(declared[0])
         except DefinitionError:  # A result's annotation need not be one that can be validated.
             pass
-        return self._host.inlets.decoders(Any)
+        return self._node.inlets.decoders(Any)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from streamproc.model.records import CARRIED, Outcome, Record
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Result, Write
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.outputs import Carried
@@ -18,15 +18,15 @@ from streamproc.topology.steps import Fallback, Step, as_step
 class Pipeline(Operator):
     """A "piece" is one value between two steps: a plain one, or a `Record` if a step set more."""
 
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self.steps = host.plan.node.steps
+    def __init__(self, node: NodeContext) -> None:
+        self.node = node
+        self.steps = node.plan.node.steps
         self.is_async = any(step.is_async for step in self.steps)
         self.has_fast_path = False
         self.offload: Offload = None
-        self.delivers = host.plan.node.kind == "deliver"
+        self.delivers = node.kind == "deliver"
         self.takes_record = [step.takes_record for step in self.steps]
-        self.decoders = host.inlets.decoders(self.steps[0].input_type)
+        self.decoders = node.inlets.decoders(self.steps[0].input_type)
 
     async def attempt(self, job: Attempt) -> None:
         (continuation,) = job.continuations
@@ -39,7 +39,7 @@ class Pipeline(Operator):
 
     def begin(self, continuation: Continuation) -> None:
         try:
-            value = self.host.inlets.decode(continuation, self.decoders)
+            value = self.node.inlets.decode(continuation, self.decoders)
         except Exception as error:
             return continuation.fail(error, "decode")
         continuation.delivered = False
@@ -50,8 +50,8 @@ class Pipeline(Operator):
         else:
             continuation.go_to(len(self.steps), (Record(None),))
             if self.delivers:
-                self.host.context_of(continuation.item).logger.info(
-                    'node "%s" filtered a tombstone; to get them, make its step take a Record', self.host.name
+                self.node.context_of(continuation.item).logger.info(
+                    'node "%s" filtered a tombstone; to get them, make its step take a Record', self.node.name
                 )
 
     async def take_step(self, continuation: Continuation, job: Attempt) -> None:
@@ -66,7 +66,7 @@ class Pipeline(Operator):
                 return continuation.fail(error, "decode")
             fn, continuation.replay = continuation.replay or step.fn, None
             context = (
-                self.host.context_of(continuation.item, continuation.state) if step.takes_context else None
+                self.node.context_of(continuation.item, continuation.state) if step.takes_context else None
             )
             continuation.called = True
             try:
@@ -86,7 +86,7 @@ class Pipeline(Operator):
             if not job.timed_out:
                 raise
         if job.timed_out or job.abandoned:
-            raise timeout_error(self.host.plan.resilience.timeout)
+            raise timeout_error(self.node.plan.resilience.timeout)
         return made
 
     def passes_tombstone(self, continuation: Continuation) -> bool:
@@ -104,7 +104,7 @@ class Pipeline(Operator):
         key = record.key
         if key is CARRIED:
             data = item.message.key()
-            key = None if data is None else self.host.inlets.of(item).key_codec.decode(data)
+            key = None if data is None else self.node.inlets.of(item).key_codec.decode(data)
         return Record(
             record.value,
             key=key,
@@ -131,11 +131,11 @@ class Pipeline(Operator):
         step = self.steps[continuation.step]
         disposition = step.disposition(error)
         # What shutdown interrupts has not failed, so it gets no fallback either.
-        if not goes_on(disposition) or job.abandoned or self.host.shared.stopping.is_set():
+        if not goes_on(disposition) or job.abandoned or self.node.stopping:
             continuation.fail(error, step)
             return False
         if job.timed_out:  # The later steps get the time afresh.
-            job.started, job.timed_out = self.host.clock.now(), False
+            job.started, job.timed_out = self.node.clock.now(), False
         continuation.excused = error
         if disposition == "next":
             continuation.outputs.append(continuation.inputs[continuation.index])
@@ -158,8 +158,8 @@ class Pipeline(Operator):
         if self.delivers or not continuation.inputs:
             continuation.result = PROCESSED if continuation.delivered else FILTERED
             return None
-        item, emit = continuation.item, self.host.outputs.emit
-        key_codec = self.host.inlets.of(item).key_codec
+        item, emit = continuation.item, self.node.outputs.emit
+        key_codec = self.node.inlets.of(item).key_codec
         carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
         writes: list[Write] = []
         try:

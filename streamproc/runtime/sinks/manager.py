@@ -10,7 +10,7 @@ from typing import Any, Final
 from streamproc.connectors.appending import Locked
 from streamproc.model.errors import NewerFormat, NodeFailed
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import delay_of_next_setup
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
@@ -46,24 +46,28 @@ class _Ownership:
 
 
 class SinkManager(CommitHook):
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._thread = SideThread(f"{host.name}-sink", host.wake.set)
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        self._node = node
+        self._task = task
+        self._thread = SideThread(f"{node.name}-sink", task.wake.set)
         self._ownership: _Ownership | None = None
 
     def write(self, partition: PartitionState, store: Callable[[], Any]) -> Callable[[], None]:
-        """In the executor. Returns what puts the new position into the checkpoint."""
+        """In the executor. Returns what puts the new position into the checkpoint.
+
+        No lock: if the loop has just ended this ownership, the sink's thread refuses the write.
+        """
         ownership = self._ownership
         if ownership is None or partition.dropped:
-            raise NodeFailed(self._host.name, "its partition has gone to another worker")
+            raise NodeFailed(self._node.name, "its partition has gone to another worker")
         position = self._thread.submit(partial(ownership.writing.write, store)).result()
         return partial(_keep, partition, position)
 
     def assigned(self, partition: PartitionState) -> None:
         stored = partition.extra.get(POSITION, {"v": VERSION, "at": None})
         if stored["v"] > VERSION:
-            raise NewerFormat(f'the position of sink "{self._host.name}"', stored["v"], VERSION)
-        self._ownership = _Ownership(partition, Writing(self._host, stored["at"]))
+            raise NewerFormat(f'the position of sink "{self._node.name}"', stored["v"], VERSION)
+        self._ownership = _Ownership(partition, Writing(self._node, stored["at"]))
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         if self._ownership:
@@ -75,7 +79,7 @@ class SinkManager(CommitHook):
 
     def tick(self, now: float, *, held: bool) -> None:
         ownership = self._ownership
-        if ownership is None or ownership.stage is _Stage.READY or self._host.shared.stopping.is_set():
+        if ownership is None or ownership.stage is _Stage.READY or self._node.stopping:
             return
         if ownership.asked and ownership.asked.done():
             asked, ownership.asked = ownership.asked, None
@@ -89,7 +93,7 @@ class SinkManager(CommitHook):
     def committed(self) -> None:
         if self._ownership and not self._ownership.proven:
             self._ownership.proven = True
-            self._host.wake.set()
+            self._task.wake.set()
 
     def next_at(self) -> float | None:
         ownership = self._ownership
@@ -98,7 +102,7 @@ class SinkManager(CommitHook):
 
     @property
     def busy(self) -> bool:
-        return bool(self._ownership and self._ownership.asked and not self._host.shared.stopping.is_set())
+        return bool(self._ownership and self._ownership.asked and not self._node.stopping)
 
     def report(self) -> Mapping[str, Any]:
         return {"note": self._ownership and self._ownership.note}
@@ -107,26 +111,25 @@ class SinkManager(CommitHook):
         self._thread.close()
 
     def _collect(self, ownership: _Ownership, asked: Future[Any], now: float) -> None:
-        host = self._host
+        node = self._node
         try:
             position = asked.result()
         except Locked as error:
             if ownership.note is None:
-                host.log.warning('node "%s" waits: %s', host.name, error)
+                node.log.warning('node "%s" waits: %s', node.name, error)
             ownership.note, ownership.ask_at = f"waits: {error}", now + _LOCK_WAIT
         except NodeFailed:
             raise
         except Exception as error:
             ownership.failures += 1
-            ownership.ask_at = now + delay_of_next_setup(host, error, ownership.failures)
+            ownership.ask_at = now + delay_of_next_setup(node, error, ownership.failures)
             ownership.stage = _Stage.LOCK
         else:
             if ownership.stage is _Stage.OPEN:
                 _keep(ownership.partition, position)
             ownership.stage, ownership.proven, ownership.note = _Stage(ownership.stage + 1), False, None
-            ownership.partition.changed = host.outbox.urgent = True
+            self._task.outbox.urgent = True
 
 
 def _keep(partition: PartitionState, position: Any) -> None:
-    partition.extra[POSITION] = {"v": VERSION, "at": position}
-    partition.changed = True
+    partition.save(POSITION, {"v": VERSION, "at": position})

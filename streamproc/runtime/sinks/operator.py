@@ -6,9 +6,9 @@ from typing import Any
 
 from streamproc.connectors.codecs import JSON, encode_json
 from streamproc.connectors.sinks import FileSink, JsonlSink
-from streamproc.model.envelope import ENVELOPE
-from streamproc.model.records import Record
-from streamproc.runtime.core.context import Host
+from streamproc.model.envelope import ENVELOPE, is_watermark
+from streamproc.model.records import Message, Record
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Continuation, Item, Result
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -17,19 +17,13 @@ from streamproc.runtime.sinks.manager import SinkManager
 from streamproc.runtime.sinks.writing import BadValue
 
 
-def sink_operator(host: Host) -> Operator:
-    """Also adds the hook that opens and closes the sink."""
-    manager = SinkManager(host)
-    host.hooks.append(manager)
-    return SinkWriter(host, manager)
-
-
 class SinkWriter(Operator):
-    def __init__(self, host: Host, manager: SinkManager) -> None:
-        sink = host.plan.node.spec
-        self._host = host
-        self._manager = manager
-        self._decoders = host.inlets.decoders(Any)
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        sink = node.spec
+        self._node = node
+        self._manager = SinkManager(node, task)
+        self.hooks = [self._manager]
+        self._decoders = node.inlets.decoders(Any)
         self._to_file = isinstance(sink, FileSink)
         self._as_lines = isinstance(sink, JsonlSink)
         self._store: Callable[[Sequence[Any]], Any] = sink.write_lines if self._as_lines else sink.write
@@ -43,16 +37,16 @@ class SinkWriter(Operator):
             else:
                 (continuation.result,) = results
 
-    def process_batch(self, batch: RecordBatch) -> None:
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         partition, pieces, failure = batch.partition, [], None
-        copies = self._as_lines and self._host.plan.inlets[partition.id.topic].codec is JSON
-        for message in batch.messages:
+        copies = self._as_lines and self._node.plan.inlets[partition.id.topic].codec is JSON
+        for message in messages:
             headers = message.headers()
             if copies and not (headers and headers[0][0] == ENVELOPE) and _is_line(data := message.value()):
                 pieces.append(data)
                 continue
             continuation = Continuation(Item(partition, message))
-            if "mark" in continuation.item.envelope:
+            if is_watermark(continuation.item.envelope):
                 break
             piece = self._prepare(continuation)
             if continuation.error is not None:
@@ -61,7 +55,7 @@ class SinkWriter(Operator):
             pieces.append(piece)
         results, error = self._write(partition, pieces) if pieces else ([], None)
         if error:
-            batch.failure = Continuation(Item(partition, batch.messages[0]))
+            batch.failure = Continuation(Item(partition, messages[0]))
             batch.failure.fail(error, "write")
         elif len(results) == len(pieces):
             batch.failure = failure
@@ -70,7 +64,7 @@ class SinkWriter(Operator):
 
     def _prepare(self, continuation: Continuation) -> Any:
         """What the sink gets for the item. A file has no place for a tombstone, which gives `None`."""
-        item, inlets = continuation.item, self._host.inlets
+        item, inlets = continuation.item, self._node.inlets
         try:
             value, data = inlets.decode(continuation, self._decoders), item.message.value()
             if self._to_file and data is None:

@@ -9,7 +9,7 @@ from streamproc.connectors.protocols import Sink
 from streamproc.connectors.sinks import FileSink
 from streamproc.model.errors import CodecUnavailable, NodeFailed, StreamprocError, describe
 from streamproc.resilience.classifier import is_transient
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 
 POSITION_LIMIT: Final = 1000  # Characters of JSON.
 
@@ -23,9 +23,9 @@ class BadValue(Exception):
 
 
 class Writing:
-    def __init__(self, host: Host, position: Any) -> None:
-        self._host = host
-        self._sink: Sink = host.plan.node.spec
+    def __init__(self, node: NodeContext, position: Any) -> None:
+        self._node = node
+        self._sink: Sink = node.spec
         self._position = position  # After the last write that went well.
         self._is_open = self._needs_closing = self._ended = False
 
@@ -36,7 +36,7 @@ class Writing:
 
     def open(self) -> Any:
         try:
-            if self._host.shared.settings.accept_data_loss:
+            if self._node.services.settings.accept_data_loss:
                 self._forget_lost_file()
             self._sink.open(self._position)
             self._is_open = self._needs_closing = True
@@ -48,7 +48,7 @@ class Writing:
     def write(self, store: Callable[[], Any]) -> Any:
         """Returns the new position. Raises `BadValue`, or `NodeFailed` if the sink itself is at fault."""
         if self._ended:
-            raise NodeFailed(self._host.name, "its partition has gone to another worker")
+            raise NodeFailed(self._node.name, "its partition has gone to another worker")
         reopening = not self._is_open
         try:
             if reopening:
@@ -59,13 +59,13 @@ class Writing:
             is_file = isinstance(self._sink, FileSink)  # It has to keep its lock.
             if not is_file:
                 self._close()  # Opening it again undoes a part that was written.
-                if is_transient(error, self._host.plan.resilience.node_retry.transient):
-                    self._host.log.warning('node "%s" will try again: %s', self._host.name, describe(error))
+                if is_transient(error, self._node.plan.resilience.node_retry.transient):
+                    self._node.log.warning('node "%s" will try again: %s', self._node.name, describe(error))
                     raise BadValue(CodecUnavailable(describe(error)), permanent=False) from error
             elif isinstance(error, OSError):
-                raise NodeFailed(self._host.name, _file_trouble(self._sink, error)) from None
+                raise NodeFailed(self._node.name, _file_trouble(self._sink, error)) from None
             if reopening or isinstance(error, OSError | StreamprocError):
-                raise NodeFailed(self._host.name, f"cannot write: {describe(error)}") from error
+                raise NodeFailed(self._node.name, f"cannot write: {describe(error)}") from error
             raise BadValue(error, permanent=True) from error
         return self._reached(position)
 
@@ -76,8 +76,8 @@ class Writing:
     def _forget_lost_file(self) -> None:
         sink = self._sink
         if isinstance(sink, FileSink) and sink.is_lost(self._position):
-            self._host.log.warning(
-                'node "%s" begins %s afresh, without its old rows', self._host.name, sink.path
+            self._node.log.warning(
+                'node "%s" begins %s afresh, without its old rows', self._node.name, sink.path
             )
             self._position = None
 
@@ -87,7 +87,7 @@ class Writing:
             if needs_closing:
                 self._sink.close()
         except Exception as error:
-            self._host.log.warning('node "%s" could not close: %s', self._host.name, describe(error))
+            self._node.log.warning('node "%s" could not close: %s', self._node.name, describe(error))
 
     def _reached(self, position: Any) -> Any:
         try:
@@ -96,7 +96,7 @@ class Writing:
             text = ""
         if not 0 < len(text) <= POSITION_LIMIT:
             rule = f"a sink's position is JSON of at most {POSITION_LIMIT:,} characters"
-            raise NodeFailed(self._host.name, f"{rule}, not {position!r:.80}")
+            raise NodeFailed(self._node.name, f"{rule}, not {position!r:.80}")
         self._position = json.loads(text)
         return json.loads(text)
 

@@ -18,39 +18,40 @@ from streamproc.metadata.provision import HEADER_ROOM
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import Outcome, Row
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, Continuation, Result
 from streamproc.runtime.core.seams import CommitHook, Operator
 from streamproc.runtime.sources.ingress import Ingress, Problems
 
 
 class HttpIntake(CommitHook):
-    def __init__(self, host: Host, source: Http, ingress: Ingress) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, source: Http, ingress: Ingress) -> None:
+        self._node = node
+        self._task = task
         self._source = source
         self._ingress = ingress
-        self._topic = host.plan.layout.in_topic
-        outlets = [outlet for outlets in host.outputs.ports.values() for outlet in outlets]
-        own_limit = host.shared.record_limits[self._topic] - HEADER_ROOM
+        self._topic = node.layout.in_topic
+        outlets = [outlet for outlets in node.outputs.ports.values() for outlet in outlets]
+        own_limit = node.services.record_limits[self._topic] - HEADER_ROOM
         self._limit = min([own_limit, *(outlet.limit for outlet in outlets)])
-        self._thread = SideThread(f"{host.name}-requests", host.wake.set)
+        self._thread = SideThread(f"{node.name}-requests", task.wake.set)
         self._waiting: SimpleQueue[tuple[Row, Future[None]]] = SimpleQueue()
         self._producer: Producer | None = None
         self._listening = ExitStack()
         self._refused = 0
 
     def setup(self) -> None:
-        host, source = self._host, self._source
-        self._listening.enter_context(claim_port(source.host, source.port, host.plan.layout.group))
-        decode = host.plan.inlets[self._topic].codec.decode
+        node, source = self._node, self._source
+        self._listening.enter_context(claim_port(source.host, source.port, node.layout.group))
+        decode = node.plan.inlets[self._topic].codec.decode
         self._listening.callback(HttpServer(source, decode, self._submit, self._count_refusal).close)
-        host.log.info('node "%s" listens on %s:%d, at %s', host.name, source.host, source.port, source.path)
+        node.log.info('node "%s" listens on %s:%d, at %s', node.name, source.host, source.port, source.path)
 
     def teardown(self) -> None:
         self._listening.close()
 
     def tick(self, now: float, *, held: bool) -> None:
-        for partition in self._host.partitions.values():
+        for partition in self._task.partitions.values():
             if partition.committed and partition.drained and not held:
                 self._ingress.rest(partition, Problems())
             else:
@@ -66,20 +67,20 @@ class HttpIntake(CommitHook):
 
     def _count_refusal(self) -> None:
         self._refused += 1
-        if self._host.observer:
-            self._host.observer.refused()
+        if self._ingress.observer:
+            self._ingress.observer.refused()
 
     def _submit(self, row: Row) -> Future[None]:
         """On the listener's thread."""
-        shared = self._host.shared
+        services = self._node.services
         if record_size(row) > self._limit:
             raise TooLarge(f"the record is over the {self._limit:,} bytes that its topic takes")
-        if shared.stopping.is_set():
+        if services.shutdown.requested.is_set():
             raise Refused("the worker is stopping")
-        if shared.control.why_held(self._host.name):
+        if services.control.why_held(self._node.name):
             raise Refused("the topology is paused or halted")
         future: Future[None] = Future()
-        self._waiting.put(((row[0], row[1], int(self._host.clock.now() * 1000), row[3]), future))
+        self._waiting.put(((row[0], row[1], int(self._node.clock.now() * 1000), row[3]), future))
         self._thread.submit(self._write)
         return future
 
@@ -90,11 +91,11 @@ class HttpIntake(CommitHook):
         if not taken:
             return
         try:
-            producer = self._producer = self._producer or self._host.shared.broker.producer(None)
+            producer = self._producer = self._producer or self._node.services.broker.producer(None)
             producer.write(self._topic, [row for row, _ in taken], 0)
             producer.commit()
         except BrokerError as error:
-            self._host.log.warning('node "%s" refuses %d requests: %s', self._host.name, len(taken), error)
+            self._node.log.warning('node "%s" refuses %d requests: %s', self._node.name, len(taken), error)
             for _, future in taken:
                 future.set_exception(Refused("the broker has not confirmed the record"))
             self._drop_producer()
@@ -109,9 +110,10 @@ class HttpIntake(CommitHook):
 
 
 class HttpRelay(Operator):
-    def __init__(self, host: Host, ingress: Ingress) -> None:
+    def __init__(self, node: NodeContext, task: TaskState, ingress: Ingress) -> None:
+        self.hooks = [HttpIntake(node, task, node.spec, ingress), ingress]
         self._ingress = ingress
-        self._codec = host.plan.inlets[host.plan.layout.in_topic].codec
+        self._codec = node.plan.inlets[node.layout.in_topic].codec
 
     def process(self, continuation: Continuation) -> None:
         item, message = continuation.item, continuation.item.message

@@ -2,19 +2,19 @@
 
 import json
 import secrets
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Final
 
+from streamproc.metadata.extra import EXHAUSTED, PROBLEMS, PROGRESS
 from streamproc.model.records import Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import CommitHook
+from streamproc.runtime.core.seams import CommitHook, Observer
+from streamproc.runtime.event_time.source_time import SourceTime
 from streamproc.runtime.sources.rows import RowMaker, SourceRows
-from streamproc.runtime.worker.completion import EXHAUSTED, PROBLEMS, PROGRESS
 
 _BEAT_SECONDS: Final = 1.0
 _PROBLEMS_ROOM: Final = 400  # Characters of the checkpoint.
@@ -39,14 +39,19 @@ class Problems:
 
 
 class Ingress(CommitHook):
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self.rows = RowMaker(host)
+    def __init__(
+        self, node: NodeContext, task: TaskState, observer: Observer | None, source_time: SourceTime | None
+    ) -> None:
+        self.observer = observer
+        self._source_time = source_time
+        self._node = node
+        self._task = task
+        self.rows = RowMaker(node, source_time)
         self._resting: PartitionState | None = None
         self._beat_at = 0.0
 
     def enter(self, batch: SourceRows) -> None:
-        if times := self._host.inlets.source_time:
+        if times := self._source_time:
             rows = [*batch.alike, *(writes[0][1] if writes else None for writes in batch.each)]
             times.enter(rows, lambda part: self._write(batch.alike[part], batch.each[part]))
         else:
@@ -54,7 +59,7 @@ class Ingress(CommitHook):
 
     def set_waiting(self, waiting: bool) -> None:
         """Only the time in which a source has nothing to give counts toward `idle_timeout`."""
-        if times := self._host.inlets.source_time:
+        if times := self._source_time:
             times.waiting = waiting
 
     def rest(self, partition: PartitionState, problems: Problems) -> None:
@@ -62,9 +67,8 @@ class Ingress(CommitHook):
         self._resting = partition
         self.set_waiting(True)
         if EXHAUSTED not in partition.extra:
-            self._host.outbox.urgent = True
-        if (summary := problems.summary()) != partition.extra.get(PROBLEMS):
-            partition.extra[PROBLEMS], partition.changed = summary, True
+            self._task.outbox.urgent = True
+        partition.save(PROBLEMS, problems.summary())
         self._beat()
 
     def stir(self) -> None:
@@ -72,7 +76,7 @@ class Ingress(CommitHook):
 
     def assigned(self, partition: PartitionState) -> None:
         for key in (EXHAUSTED, PROBLEMS, PROGRESS):
-            partition.extra.pop(key, None)
+            partition.save(key, None)
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._resting = None
@@ -82,20 +86,20 @@ class Ingress(CommitHook):
             self._beat()
 
     def _write(self, alike: Sequence[Row], each: Sequence[Sequence[Write]]) -> None:
-        host, topics = self._host, self.rows.topics
-        if host.observer:
+        topics = self.rows.topics
+        if self.observer:
             for writes in each or ([(topic, row) for topic in topics] for row in alike):
-                host.outbox.add(host.observer.entered(writes))
+                self._task.outbox.add(self.observer.entered(writes))
         else:
             for topic in topics if alike else ():
-                host.outbox.extend(topic, alike)
-            host.outbox.add(chain.from_iterable(each))
+                self._task.outbox.extend(topic, alike)
+            self._task.outbox.add(chain.from_iterable(each))
 
     def _beat(self) -> None:
         """A worker that starts later believes only a value that it has seen change."""
         partition = self._resting
         if partition and (
-            EXHAUSTED not in partition.extra or time.monotonic() - self._beat_at > _BEAT_SECONDS
+            EXHAUSTED not in partition.extra or self._node.monotonic() - self._beat_at > _BEAT_SECONDS
         ):
-            partition.extra[EXHAUSTED], partition.changed = secrets.token_hex(4), True
-            self._beat_at = time.monotonic()
+            partition.save(EXHAUSTED, secrets.token_hex(4))
+            self._beat_at = self._node.monotonic()

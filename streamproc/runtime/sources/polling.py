@@ -8,17 +8,18 @@ from typing import Any, Final
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.connectors.protocols import Source
 from streamproc.metadata.dead_letters import clip
+from streamproc.metadata.extra import PROGRESS
 from streamproc.model.errors import CodecUnavailable, describe
 from streamproc.model.records import Outcome
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import delay_of_next_setup
+from streamproc.runtime.core.items import FILTERED, Continuation
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import CODEC_WAIT, CommitHook
+from streamproc.runtime.core.seams import CODEC_WAIT, CommitHook, Operator
 from streamproc.runtime.sources.ingress import Ingress, Problems
 from streamproc.runtime.sources.position import StoredPosition
 from streamproc.runtime.sources.reading import Reading, SourceRaised, Taken
-from streamproc.runtime.worker.completion import PROGRESS
 
 _FIRST_INTERVAL: Final = 5.0  # For an endless source that fails before it has named one.
 _NOTE_BYTES: Final = 500
@@ -37,12 +38,23 @@ class _Ownership:
     setup_failures: int = 0
 
 
+class Polled(Operator):
+    """The operator of a source that is polled. Nothing of ours writes to its node's topic."""
+
+    def __init__(self, node: NodeContext, task: TaskState, ingress: Ingress) -> None:
+        self.hooks = [SourcePoller(node, task, node.spec, ingress), ingress]
+
+    def process(self, continuation: Continuation) -> None:
+        continuation.result = FILTERED
+
+
 class SourcePoller(CommitHook):
-    def __init__(self, host: Host, source: Source, ingress: Ingress) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, source: Source, ingress: Ingress) -> None:
+        self._task = task
+        self._node = node
         self._source = source
         self._ingress = ingress
-        self._thread = SideThread(f"{host.name}-source", host.wake.set)
+        self._thread = SideThread(f"{node.name}-source", task.wake.set)
         self._ownership: _Ownership | None = None
         self._last_asked: Future[Taken | None] | None = None
         self._held = True
@@ -50,9 +62,9 @@ class SourcePoller(CommitHook):
         self._note: str | None = None
 
     def assigned(self, partition: PartitionState) -> None:
-        stored = StoredPosition(self._host, partition)
+        stored = StoredPosition(self._node, self._task, partition)
         self._ownership = _Ownership(
-            partition, stored, Reading(self._host, self._source, self._ingress.rows, stored)
+            partition, stored, Reading(self._node, self._source, self._ingress.rows, stored)
         )
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
@@ -94,7 +106,7 @@ class SourcePoller(CommitHook):
         try:
             taken = asked.result()
         except (BrokerUnavailable, CodecUnavailable) as error:
-            self._host.log.warning('node "%s" will try again: %s', self._host.name, error)
+            self._node.log.warning('node "%s" will try again: %s', self._node.name, error)
             ownership.ask_at = now + CODEC_WAIT
         except SourceRaised as raised:
             self._failed(ownership, raised.__cause__ or raised, now)
@@ -106,29 +118,28 @@ class SourcePoller(CommitHook):
             ownership.ask_at = now + taken.wait
             if taken.ends_poll:
                 self._interval = taken.wait
-                self._end_poll(ownership, last=self._host.shared.settings.until_done)
+                self._end_poll(ownership, last=self._node.services.settings.until_done)
         return None
 
     def _enter(self, ownership: _Ownership, taken: Taken) -> None:
         partition, batch = ownership.partition, taken.batch
         if batch or batch.lost:
             self._ingress.enter(batch)
-            partition.counts.update({Outcome.PROCESSED: len(batch), Outcome.SKIPPED: len(batch.lost)})
-            partition.changed = True
+            partition.count({Outcome.PROCESSED: len(batch), Outcome.SKIPPED: len(batch.lost)})
         self._ingress.set_waiting(taken.wait > 0)
         if taken.entries:
             ownership.stored.update(taken.entries)
         if taken.progress is not None:
-            partition.extra[PROGRESS] = round(float(taken.progress), 3)
+            partition.save(PROGRESS, round(float(taken.progress), 3))
 
     def _failed(self, ownership: _Ownership, error: BaseException, now: float) -> None:
         if not ownership.set_up:
             ownership.setup_failures += 1
-            ownership.ask_at = now + delay_of_next_setup(self._host, error, ownership.setup_failures)
+            ownership.ask_at = now + delay_of_next_setup(self._node, error, ownership.setup_failures)
             return
         ownership.reading.report(f"stopped reading after {describe(error)}")
         ownership.ask_at = now + self._interval
-        self._end_poll(ownership, last=self._source.finite or self._host.shared.settings.until_done)
+        self._end_poll(ownership, last=self._source.finite or self._node.services.settings.until_done)
 
     def _end_poll(self, ownership: _Ownership, *, last: bool) -> None:
         problems, ownership.reading.problems = ownership.reading.problems, Problems()

@@ -1,7 +1,6 @@
 """A source's position. Its latest entries are in the checkpoint, and the rest in a compacted topic."""
 
 import json
-import time
 from collections.abc import Mapping
 from contextlib import closing
 from typing import Any, Final
@@ -11,7 +10,7 @@ import orjson
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.model.errors import NewerFormat, NodeFailed, RecordsGone
 from streamproc.model.records import Partition, Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.outputs import check_size
 from streamproc.runtime.core.partition import PartitionState
 
@@ -21,41 +20,42 @@ _ROOM: Final = 450  # Characters of the checkpoint.
 _PATIENCE_SECONDS: Final = 30
 
 
-def encode_entries(host: Host, entries: Mapping[str, Any]) -> dict[str, bytes]:
+def encode_entries(node: NodeContext, entries: Mapping[str, Any]) -> dict[str, bytes]:
     """A copy that the source cannot change any more. Raises if an entry cannot be stored."""
-    topic = host.plan.layout.changelog_topic
+    topic = node.layout.changelog_topic
     try:
         encoded = {name: orjson.dumps(value) for name, value in entries.items()}
         for name, value in encoded.items():
-            check_size(_row(name, value), host.shared.record_limits[topic], topic)
+            check_size(_row(name, value), node.services.record_limits[topic], topic)
     except Exception as error:
-        raise NodeFailed(host.name, f"a position maps text to JSON values of up to 1 MB: {error}") from None
+        raise NodeFailed(node.name, f"a position maps text to JSON values of up to 1 MB: {error}") from None
     return encoded
 
 
 class StoredPosition:
     """For one partition. `load` runs first, on the source's thread, and the rest on the loop."""
 
-    def __init__(self, host: Host, partition: PartitionState) -> None:
+    def __init__(self, node: NodeContext, task: TaskState, partition: PartitionState) -> None:
         stored = partition.extra.get(POSITION, {"v": VERSION, "recent": {}, "logged": 0})
         if stored["v"] > VERSION:
-            raise NewerFormat(f'the position of source "{host.name}"', stored["v"], VERSION)
-        self._host = host
+            raise NewerFormat(f'the position of source "{node.name}"', stored["v"], VERSION)
+        self._node = node
+        self._task = task
         self._partition = partition
         self._recent: dict[str, Any] = dict(stored["recent"])
         self._expected: int = stored["logged"]
         self._logged: set[str] = set()
         self._waiting: list[Row] = []
-        self._atomic = host.shared.plan.graph.guarantee == "exactly_once"
+        self._atomic = node.services.plan.graph.guarantee == "exactly_once"
 
     def load(self) -> dict[str, Any]:
         """Raises `BrokerUnavailable`, and can then be called again."""
-        host, logged = self._host, self._read_log()
+        node, logged = self._node, self._read_log()
         self._logged = set(logged)
-        if self._atomic and len(logged) < self._expected and not host.shared.settings.accept_data_loss:
+        if self._atomic and len(logged) < self._expected and not node.services.settings.accept_data_loss:
             raise RecordsGone(
-                host.name,
-                f'topic "{host.plan.layout.changelog_topic}" has lost {self._expected - len(logged):,} '
+                node.name,
+                f'topic "{node.layout.changelog_topic}" has lost {self._expected - len(logged):,} '
                 "entries of its position; run once with --accept-data-loss to read that input again",
             )
         entries = logged | orjson.loads(orjson.dumps(self._recent))
@@ -72,15 +72,14 @@ class StoredPosition:
             if size > _ROOM:
                 size -= sizes[name]
                 self._log(name, recent.pop(name))
-        self._partition.extra[POSITION] = {"v": VERSION, "recent": dict(recent), "logged": len(self._logged)}
-        self._partition.changed = True
+        self._partition.save(POSITION, {"v": VERSION, "recent": dict(recent), "logged": len(self._logged)})
         if self._atomic:
             self.flush()
 
     def flush(self) -> None:
         """Without transactions, call it only once the rows that the entries speak for are committed."""
         if self._waiting:
-            self._host.outbox.extend(self._host.plan.layout.changelog_topic, self._waiting, 0)
+            self._task.outbox.extend(self._node.layout.changelog_topic, self._waiting, 0)
             self._waiting = []
 
     def _log(self, name: str, value: Any) -> None:
@@ -92,21 +91,21 @@ class StoredPosition:
             self._waiting.append(_row(name, orjson.dumps(value)))
 
     def _read_log(self) -> dict[str, Any]:
-        broker, partition = self._host.shared.broker, Partition(self._host.plan.layout.changelog_topic, 0)
+        broker, partition = self._node.services.broker, Partition(self._node.layout.changelog_topic, 0)
         offset = broker.offsets([partition], "earliest")[partition]
         end = broker.offsets([partition], "end")[partition]
         entries: dict[str, Any] = {}
         if offset == end:
             return entries
         with closing(broker.reader({partition: offset})) as reader:
-            moved_at = time.monotonic()
+            moved_at = self._node.monotonic()
             # Not `caught_up`: a dead worker's open transaction can hide records that are committed.
             while offset < end:
                 for fetched in reader.poll(10_000, 0.1):
-                    offset, moved_at = fetched.end, time.monotonic()
+                    offset, moved_at = fetched.end, self._node.monotonic()
                     for message in fetched.messages:
                         entries[(message.key() or b"").decode()] = _value(message.value(), partition)
-                if time.monotonic() - moved_at > _PATIENCE_SECONDS or self._partition.dropped:
+                if self._node.monotonic() - moved_at > _PATIENCE_SECONDS or self._partition.dropped:
                     raise BrokerUnavailable(f"could not read {partition} to its end")
         return {name: value for name, value in entries.items() if value is not None}
 

@@ -10,7 +10,7 @@ from streamproc.connectors.encoded import EncodedChunk
 from streamproc.connectors.protocols import Chunk, Source, SourceContext
 from streamproc.model.clock import seconds
 from streamproc.model.errors import NodeFailed, describe
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.sources.ingress import Problems
 from streamproc.runtime.sources.position import StoredPosition, encode_entries
 from streamproc.runtime.sources.rows import RowMaker, SourceRows
@@ -31,8 +31,8 @@ class SourceRaised(Exception):
 
 
 class Reading:
-    def __init__(self, host: Host, source: Source, rows: RowMaker, stored: StoredPosition) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, source: Source, rows: RowMaker, stored: StoredPosition) -> None:
+        self._node = node
         self._source = source
         self._rows = rows
         self._stored = stored
@@ -67,10 +67,10 @@ class Reading:
             if close := getattr(chunks, "close", None):
                 close()
         except Exception as error:
-            self._host.log.warning('node "%s" could not close: %s', self._host.name, describe(error))
+            self._node.log.warning('node "%s" could not close: %s', self._node.name, describe(error))
 
     def report(self, problem: str) -> None:
-        self._host.log.error('node "%s": %s', self._host.name, problem)
+        self._node.log.error('node "%s": %s', self._node.name, problem)
         self.problems.add(str(problem))
 
     def _take(self, chunk: Any) -> Taken:
@@ -80,23 +80,23 @@ class Reading:
             or not isinstance(values, Sequence)
             or isinstance(values, str | bytes)
         ):
-            raise NodeFailed(self._host.name, f"read must yield Chunk([values], position), not {chunk!r:.80}")
+            raise NodeFailed(self._node.name, f"read must yield Chunk([values], position), not {chunk!r:.80}")
         encoded = isinstance(chunk, EncodedChunk)
         batch = self._rows.from_rows(values) if encoded else self._rows.from_values(values)
         for reason in batch.lost:
             self.problems.add(reason)
-        wait = seconds(chunk.wait, f'node "{self._host.name}": wait')
+        wait = seconds(chunk.wait, f'node "{self._node.name}": wait')
         ends_poll = wait > 0 and not encoded and not self._source.finite
-        return Taken(batch, encode_entries(self._host, chunk.position), wait, chunk.progress, ends_poll)
+        return Taken(batch, encode_entries(self._node, chunk.position), wait, chunk.progress, ends_poll)
 
     def _context(self) -> SourceContext:
-        host, plan = self._host, self._host.shared.plan
+        node, plan = self._node, self._node.services.plan
         return SourceContext(
-            host.clock,
+            node.clock,
             MappingProxyType(plan.context.params),
-            list(_annotations_after(plan.graph, host.name)),
+            list(_annotations_after(plan.graph, node.name)),
             self.report,
-            host.shared.settings.until_done,
+            node.services.settings.until_done,
         )
 
 

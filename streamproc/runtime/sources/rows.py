@@ -14,7 +14,7 @@ from streamproc.metadata.dead_letters import clip
 from streamproc.model.envelope import ENVELOPE, Envelope, seal, unseal
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.records import CARRIED, Headers, Record, Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.outputs import (
     Carried,
@@ -24,6 +24,7 @@ from streamproc.runtime.core.outputs import (
     encode_timestamp,
     latest_timestamp,
 )
+from streamproc.runtime.event_time.source_time import SourceTime
 from streamproc.topology.graph import MAIN
 
 _KEY_CODEC: Final = TextCodec()
@@ -46,15 +47,16 @@ class SourceRows:
 class RowMaker:
     """For one thread at a time, and not the loop's. Raises `CodecUnavailable` if a codec does."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._outlets = host.outputs.ports.get(MAIN, [])
+    def __init__(self, node: NodeContext, source_time: SourceTime | None) -> None:
+        self._source_time = source_time
+        self._node = node
+        self._outlets = node.outputs.ports.get(MAIN, [])
         # Each edge by itself, so that a value which one cannot take still reaches the others.
-        self._outputs = [_only(host.outputs, outlet) for outlet in self._outlets]
+        self._outputs = [_only(node.outputs, outlet) for outlet in self._outlets]
         self.topics = [outlet.edge.topic for outlet in self._outlets]
 
     def from_values(self, values: Sequence[Any]) -> SourceRows:
-        batch, now, times = SourceRows(), self._now(), self._host.inlets.source_time
+        batch, now, times = SourceRows(), self._now(), self._source_time
         for output in values:
             record = output if type(output) is Record else None
             try:
@@ -72,7 +74,7 @@ class RowMaker:
         """The rows' values are in the codec's format, and their keys are text."""
         now = self._now()
         rows = [(data, key, timestamp or now, headers) for data, key, timestamp, headers in rows]
-        if self._host.inlets.source_time:
+        if self._source_time:
             rows = [self._stamped(row, codec) for row in rows]
         latest = max((row[2] for row in rows), default=0)
         if latest <= latest_timestamp() and self._go_as_they_are(rows, codec):
@@ -93,7 +95,7 @@ class RowMaker:
 
     def _stamped(self, row: Row, codec: Codec) -> Row:
         data, key, timestamp, headers = row
-        times = self._host.inlets.source_time
+        times = self._source_time
         if times is None or data is None or (headers and headers[0][0] == ENVELOPE):
             return row
         try:
@@ -138,7 +140,7 @@ class RowMaker:
 
     def _finish(self, batch: SourceRows, writes: list[Write], reasons: list[str]) -> None:
         for reason in reasons:
-            self._host.log.error('node "%s": %s', self._host.name, reason)
+            self._node.log.error('node "%s": %s', self._node.name, reason)
         if reasons and not writes:
             batch.lost.append(reasons[0])
         else:
@@ -148,11 +150,11 @@ class RowMaker:
         if isinstance(error, CodecUnavailable):
             raise error
         named = {name: (value or b"").decode(errors="replace") for name, value in headers or ()}
-        where = f"{named['file']}, line {named['line']}" if "file" in named else f'source "{self._host.name}"'
+        where = f"{named['file']}, line {named['line']}" if "file" in named else f'source "{self._node.name}"'
         return unreadable_envelope(where, problems_by_field(error))
 
     def _now(self) -> int:
-        return encode_timestamp(self._host.clock.now())
+        return encode_timestamp(self._node.clock.now())
 
 
 def _only(outputs: Outputs, outlet: Outlet) -> Outputs:

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from streamproc.connectors.encoded import unreadable_error
+from streamproc.model.envelope import is_watermark
 from streamproc.model.records import Message
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Write
 from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.seams import Observer
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
@@ -16,12 +18,13 @@ from streamproc.windows.watermarks import NEVER
 
 
 class Aggregating(WindowedOperator):
-    def __init__(self, host: Host, spec: AggregateSpec) -> None:
-        super().__init__(host, spec.item_type)
+    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
+        spec: AggregateSpec = node.spec
+        super().__init__(node, task, observer, spec.item_type)
         self._logic = spec.logic
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        partition, observer, append = go.partition, self.host.observer, go.results.append
+        partition, observer, append = go.partition, self.observer, go.results.append
         own, topic = partition.own, partition.id.topic
         decode, time_of = self.decoders[topic], self.stampers[topic].time_of
         draft = self._logic.draft(go.store)
@@ -33,11 +36,11 @@ class Aggregating(WindowedOperator):
                 stage, data = "decode", message.value()
                 if own and (message.headers() or topic != partition.id.topic):
                     item = Item(partition, message)
-                    if "mark" in item.envelope:
+                    if is_watermark(item.envelope):
                         break
                     if "unreadable" in item.envelope:
                         raise unreadable_error(item.envelope)
-                    topic = self.host.inlets.of(item).topic
+                    topic = self.node.inlets.of(item).topic
                     decode, time_of = self.decoders[topic], self.stampers[topic].time_of
                 if data is None:
                     append(FILTERED)
@@ -66,4 +69,4 @@ class Aggregating(WindowedOperator):
         key, start, end, value = self._logic.close(entry, stored, store)
         result = WindowResult(self.shown_key(key), start / 1000, end / 1000, value)
         carried = Carried(key, end - 1 or 1, None, self.key_codec)
-        return key, start, end, self.host.outputs.emit(MAIN, result, carried)
+        return key, start, end, self.node.outputs.emit(MAIN, result, carried)

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from streamproc.connectors.encoded import unreadable_error
+from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
 from streamproc.runtime.core.outputs import Carried
-from streamproc.runtime.core.seams import BATCH_BYTES, ROW_BYTES
+from streamproc.runtime.core.seams import BATCH_BYTES, ROW_BYTES, Observer
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
@@ -18,18 +19,18 @@ from streamproc.windows.joins import Join, Joined, Match
 
 
 class Joining(WindowedOperator):
-    def __init__(self, host: Host, logic: Join) -> None:
-        super().__init__(host, Any)
-        self._logic = logic
-        self._decode = self.decoders[host.plan.layout.in_topic]
-        self._stamper = self.stampers[host.plan.layout.in_topic]
+    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
+        super().__init__(node, task, observer, Any)
+        self._logic: Join = node.spec
+        self._decode = self.decoders[node.layout.in_topic]
+        self._stamper = self.stampers[node.layout.in_topic]
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        partition, observer, draft, weight = go.partition, self.host.observer, self._logic.draft(go.store), 0
+        partition, observer, draft, weight = go.partition, self.observer, self._logic.draft(go.store), 0
         for message in messages:
             go.stage = "decode"
             envelope, data = Item(partition, message).envelope, message.value()
-            if "mark" in envelope or weight > BATCH_BYTES:
+            if is_watermark(envelope) or weight > BATCH_BYTES:
                 break
             if "unreadable" in envelope:
                 raise unreadable_error(envelope)
@@ -66,4 +67,4 @@ class Joining(WindowedOperator):
             None if left is None else self._decode(left),
             None if right is None else self._decode(right),
         )
-        return self.host.outputs.emit(MAIN, pair, Carried(key, time or 1, None, self.key_codec))
+        return self.node.outputs.emit(MAIN, pair, Carried(key, time or 1, None, self.key_codec))

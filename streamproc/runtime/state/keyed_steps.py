@@ -6,7 +6,8 @@ from itertools import islice
 from typing import Any, Final
 
 from streamproc.model.errors import ItemError, NodeFailed
-from streamproc.runtime.core.context import Host
+from streamproc.model.records import Message
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.partition import PartitionState
@@ -20,7 +21,7 @@ from streamproc.windows.keyed import KeyedState
 from streamproc.windows.layout import EXPIRIES_END, EXPIRY, Changes, check_sizes
 from streamproc.windows.values import StateError
 
-_SLICE: Final = 5000  # The keys to expire in one turn.
+_SLICE: Final = 5000  # The keys to expire in one `run_once`.
 
 
 class KeyState(dict[Any, Any]):
@@ -43,23 +44,24 @@ class _Unsettled:
 
 
 class KeyedPipeline(Pipeline):
-    def __init__(self, host: Host, spec: StateSpec) -> None:
-        super().__init__(host)
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        spec: StateSpec = node.spec
+        super().__init__(node)
         self.has_fast_path = not self.is_async
         self._logic, self._codec = spec.logic, spec.codec
-        self._manager = StateManager(host, "steps with state=")
-        self._expiry = Expiry(host, self._manager, spec.logic)
-        self._unsettled: _Unsettled | None = None  # Runs happen only where there is one slot.
-        host.hooks += [self._expiry, self._manager]
+        self._manager = StateManager(node, task, "steps with state=")
+        self._expiry = Expiry(node, self._manager, spec.logic)
+        self._unsettled: _Unsettled | None = None  # Record batches run only where there is one slot.
+        self.hooks = [self._expiry, self._manager]
 
     def process(self, continuation: Continuation) -> None:
         drive(self.attempt(Attempt([continuation])))
 
-    def process_batch(self, batch: RecordBatch) -> None:
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         if store := self._manager.stores.get(batch.partition.id.number):
             self._unsettled = _Unsettled(store)
             try:
-                super().process_batch(batch)
+                super().process_batch(batch, messages)
             finally:
                 self._unsettled = None
 
@@ -76,7 +78,7 @@ class KeyedPipeline(Pipeline):
             stored = self._logic.read(entries, key, self._now())
             continuation.state = self._copy(stored, stored)
         except StateError as error:
-            raise NodeFailed(self.host.name, str(error)) from error
+            raise NodeFailed(self.node.name, str(error)) from error
 
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> tuple[Any, bool]:
         if not step.takes_context:
@@ -116,14 +118,14 @@ class KeyedPipeline(Pipeline):
         return state
 
     def _now(self) -> int:
-        return round(self.host.clock.now() * 1000)
+        return round(self.node.clock.now() * 1000)
 
 
 class Expiry(CommitHook):
     """Deletes the state that has outlived its time to live. Until then, reading hides it."""
 
-    def __init__(self, host: Host, manager: StateManager, logic: KeyedState) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, manager: StateManager, logic: KeyedState) -> None:
+        self._node = node
         self._manager = manager
         self._logic = logic
         self._due: dict[int, float] = {}  # When to look at each partition, if it has anything to expire.
@@ -139,7 +141,7 @@ class Expiry(CommitHook):
 
     def written(self, number: int) -> None:
         if self._logic.ttl is not None and number not in self._due:
-            self._due[number] = self._host.clock.now() + self._logic.ttl / 1000
+            self._due[number] = self._node.clock.now() + self._logic.ttl / 1000
 
     def next_at(self) -> float | None:
         return min((at for number, at in self._due.items() if number in self._manager.stores), default=None)
@@ -148,7 +150,8 @@ class Expiry(CommitHook):
         for number, at in list(self._due.items()):
             if at <= now and (store := self._manager.stores.get(number)):
                 self._expire(number, store, round(now * 1000))
-                self._manager.partitions_of(number)[-1].changed |= store.changed
+                if store.changed:
+                    self._manager.partitions_of(number)[-1].request_commit()
 
     def _expire(self, number: int, store: Store, now: int) -> None:
         entries = store.scan(self._cursors.get(number, EXPIRY), EXPIRIES_END)

@@ -1,6 +1,5 @@
 """Look-ups in a table: a topic whose latest values every worker holds whole."""
 
-import time
 from collections.abc import Mapping
 from typing import Any, Final
 
@@ -9,7 +8,7 @@ from streamproc.connectors.codecs import resolve_codec
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import DefinitionError, NodeFailed
 from streamproc.model.records import Outcome, Partition, Record
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, Continuation, Result
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CommitHook, Operator
@@ -29,21 +28,22 @@ _GROWTH_SECONDS: Final = 60.0  # How often to look for partitions that were adde
 class TableCopy(CommitHook):
     """Holds the node back until it has read all that the topic held at the start, then follows it."""
 
-    def __init__(self, host: Host, topic: str) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, topic: str) -> None:
+        self._node = node
+        self._task = task
         self._topic = topic
         self._reader: Reader | None = None
         self._positions: dict[Partition, int] = {}
         self._counted_at = 0.0
         if not self._find_partitions():
             raise DefinitionError(
-                f'node "{host.name}": table topic "{topic}" does not exist at {host.shared.broker.location}; '
-                "create it, or fill it with streamproc produce"
+                f'node "{node.name}": table topic "{topic}" does not exist '
+                f"at {node.services.broker.location}; create it, or fill it with streamproc produce"
             )
-        self._ends = host.shared.broker.offsets(list(self._positions), "end")
+        self._ends = node.services.broker.offsets(list(self._positions), "end")
         self._total = self._left = self._unread()
-        root = host.shared.state_dir
-        self._store = empty_store(root and root / host.plan.layout.stored_name / "table")
+        root = node.services.state_dir
+        self._store = empty_store(root and root / node.layout.stored_name / "table")
 
     def get(self, key: bytes) -> bytes | None:
         stored = self._store.get(pack_key(key))
@@ -55,12 +55,12 @@ class TableCopy(CommitHook):
 
     @property
     def busy(self) -> bool:
-        return bool(self._left) and not self._host.shared.stopping.is_set()
+        return bool(self._left) and not self._node.stopping
 
     def tick(self, now: float, *, held: bool) -> None:
-        if time.monotonic() - self._counted_at > _GROWTH_SECONDS:
+        if self._node.monotonic() - self._counted_at > _GROWTH_SECONDS:
             self._find_partitions()
-        broker = self._host.shared.broker
+        broker = self._node.services.broker
         reader = self._reader = self._reader or broker.reader(self._positions)
         try:
             batches = reader.poll(_RECORDS_PER_POLL, 0.005 if self._left else 0)
@@ -81,7 +81,7 @@ class TableCopy(CommitHook):
         if batches:
             self._left = self._left and self._unread()
             relieve({self._store: self._store.write_back})
-            self._host.wake.set()
+            self._task.wake.set()
 
     def report(self) -> Mapping[str, Any]:
         return {"restore_progress": self._share}
@@ -99,7 +99,7 @@ class TableCopy(CommitHook):
         return sum(max(end - self._positions[partition], 0) for partition, end in self._ends.items())
 
     def _find_partitions(self) -> bool:
-        broker, self._counted_at = self._host.shared.broker, time.monotonic()
+        broker, self._counted_at = self._node.services.broker, self._node.monotonic()
         found = partitions_of([self._topic], broker.partition_counts([self._topic]))
         if new := [partition for partition in found if partition not in self._positions]:
             self._positions |= broker.offsets(new, "earliest")
@@ -110,21 +110,22 @@ class TableCopy(CommitHook):
 
 
 class Lookup(Operator):
-    def __init__(self, host: Host, spec: LookupSpec) -> None:
-        table, defaults = spec.table, {**DEFAULTS, **host.shared.plan.graph.keywords}
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        spec: LookupSpec = node.spec
+        table, defaults = spec.table, {**DEFAULTS, **node.services.plan.graph.keywords}
+        self._node = node
         self._spec = spec
-        self._decoders = host.inlets.decoders(spec.item_type)
+        self._decoders = node.inlets.decoders(spec.item_type)
         self._codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
         self._key_codec = resolve_codec(table.key_codec or defaults["key_codec"], table.topic, is_key=True)  # type: ignore[arg-type]
-        self._table = TableCopy(host, table.topic)
-        host.hooks.append(self._table)
+        self._table = TableCopy(node, task, table.topic)
+        self.hooks = [self._table]
 
     def process(self, continuation: Continuation) -> None:
-        host, item, stage = self._host, continuation.item, "decode"
-        key_codec = host.inlets.of(item).key_codec
+        node, item, stage = self._node, continuation.item, "decode"
+        key_codec = node.inlets.of(item).key_codec
         try:
-            value = host.inlets.decode(continuation, self._decoders)
+            value = node.inlets.decode(continuation, self._decoders)
             output: Any = Record(None)
             if item.message.value() is not None:
                 stage = "key"
@@ -140,8 +141,8 @@ class Lookup(Operator):
                 output = Joined(key, value, None if found is None else self._codec.decode(found))
             stage = "encode"
             carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
-            continuation.result = Result(Outcome.PROCESSED, host.outputs.emit(MAIN, output, carried))
+            continuation.result = Result(Outcome.PROCESSED, node.outputs.emit(MAIN, output, carried))
         except StateError as error:
-            raise NodeFailed(host.name, str(error)) from error
+            raise NodeFailed(node.name, str(error)) from error
         except Exception as error:
             continuation.fail(error, stage)

@@ -1,13 +1,12 @@
 """A node's stores: restored when their partitions come, logged in each commit, and kept when they go."""
 
-import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Final
 
 from streamproc.model.errors import DefinitionError, NodeFailed, RecordsGone
 from streamproc.model.records import Partition
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.state import chunks
@@ -15,7 +14,7 @@ from streamproc.runtime.state.changelog import Changelog, Position
 from streamproc.runtime.state.restore import Restoration, Restorer
 from streamproc.runtime.state.store import Store, empty_store, relieve
 
-# Keys of a checkpoint's `extra`. All partitions have the first, and the partition of the `.in` topic the second.
+# Keys of a checkpoint's `extra`. All partitions have the first, and those of `.in` the second.
 SHAPE: Final = "shape"  # What kind of state it is.
 POSITION: Final = "state"
 
@@ -23,41 +22,44 @@ _LOG_SECONDS: Final = 2.0
 
 
 class StateManager(CommitHook):
-    """The partitions of one partition number come and go together, and share a store."""
+    """Owns a task's state stores, and restores them. The partitions of one number share a store."""
 
-    def __init__(self, host: Host, shape: str) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, shape: str) -> None:
+        self._node = node
+        self._task = task
         self._shape = shape
-        self._topic = host.plan.layout.changelog_topic
-        self._record_limit = host.shared.record_limits[self._topic]
-        self._restorer = Restorer(host.shared.broker)
+        self._topic = node.layout.changelog_topic
+        self._record_limit = node.services.record_limits[self._topic]
+        self._restorer = Restorer(node.services.broker)
         self._changelogs: dict[int, Changelog] = {}
-        self._logged_at = time.monotonic()
+        self._logged_at = self._node.monotonic()
         self.stores: dict[int, Store] = {}  # Those that are ready, by partition number.
+        # The executor needs no lock: a job starts once its store is there, and is ignored if it goes.
         self.entry_limit = self._record_limit - chunks.OVERHEAD
-        if host.observer:
-            host.observer.store_of = lambda partition: self.stores[partition.id.number]
+
+    def store_of(self, partition: PartitionState) -> Store:
+        return self.stores[partition.id.number]
 
     def partitions_of(self, number: int) -> list[PartitionState]:
         """The last is that of the `.in` topic."""
         partitions = (
-            self._host.partitions.get(Partition(topic, number)) for topic in self._host.plan.layout.topics
+            self._task.partitions.get(Partition(topic, number)) for topic in self._node.layout.topics
         )
         return [partition for partition in partitions if partition]
 
     def assigned(self, partition: PartitionState) -> None:
         number = partition.id.number
         partitions = self.partitions_of(number)
-        if len(partitions) < len(self._host.plan.layout.topics):
+        if len(partitions) < len(self._node.layout.topics):
             return
         saved = partitions[-1].extra.get(POSITION)
         if saved:
             self._check_unchanged(partitions)
         for each in partitions:
-            each.extra[SHAPE], each.changed = self._shape, True
+            each.save(SHAPE, self._shape)
         position = Position.from_json(saved) if saved else None
         self._restorer.add(Restoration(Partition(self._topic, number), self._directory(number), position))
-        self._logged_at = time.monotonic()
+        self._logged_at = self._node.monotonic()
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         number = partition.id.number
@@ -75,31 +77,31 @@ class StateManager(CommitHook):
 
     @property
     def busy(self) -> bool:
-        return bool(self._restorer.pending) and not self._host.shared.stopping.is_set()
+        return bool(self._restorer.pending) and not self._node.stopping
 
     def tick(self, now: float, *, held: bool) -> None:
         if not self.busy:
             return
-        self._host.wake.set()
+        self._task.wake.set()
         for restoration in self._restorer.advance():
             self._take_over(restoration)
         self._relieve()
-        if self._restorer.pending and time.monotonic() - self._logged_at > _LOG_SECONDS:
-            self._logged_at = time.monotonic()
-            self._host.log.info('node "%s" is %s', self._host.name, self.report()["note"])
+        if self._restorer.pending and self._node.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = self._node.monotonic()
+            self._node.log.info('node "%s" is %s', self._node.name, self.report()["note"])
 
     def prepare(self) -> None:
         for number, changelog in self._changelogs.items():
             if changelog.behind:
-                self._host.outbox.extend(self._topic, changelog.rows(), number)
+                self._task.outbox.extend(self._topic, changelog.rows(), number)
                 home = self.partitions_of(number)[-1]
-                home.extra[POSITION], home.changed = changelog.position.to_json(), True
+                home.save(POSITION, changelog.position.to_json())
 
     def committed(self) -> None:
         for number, changelog in self._changelogs.items():
             changelog.committed()
             if changelog.behind:
-                self.partitions_of(number)[-1].changed = True
+                self.partitions_of(number)[-1].request_commit()
         self._relieve()
 
     def report(self) -> Mapping[str, Any]:
@@ -110,25 +112,24 @@ class StateManager(CommitHook):
         return {"restore_progress": share, "note": f"restoring the state of partition {numbers}: {share:.0%}"}
 
     def _take_over(self, restoration: Restoration) -> None:
-        host, partition = self._host, restoration.partition
-        store, position, broker = restoration.store, restoration.position, host.shared.broker
+        node, partition = self._node, restoration.partition
+        store, position, broker = restoration.store, restoration.position, node.services.broker
         home = self.partitions_of(partition.number)[-1]
         if restoration.problem:
             store.close()
             loss = f"{partition} {restoration.problem}"
             self._refuse_unless_accepted(RecordsGone, loss, "start it with empty state")
             store, position = empty_store(self._directory(partition.number)), Position.fresh()
-            home.extra.pop(POSITION, None)
-            home.changed = True
+            home.save(POSITION, None)
         changelog = Changelog(broker, partition, store, position, self._record_limit)
         if restoration.damaged:
-            host.log.warning('node "%s" writes %s anew, as it has lost records', host.name, partition)
+            node.log.warning('node "%s" writes %s anew, as it has lost records', node.name, partition)
         if restoration.damaged or restoration.problem:
             changelog.rewrite()
-            home.changed = True
+            home.request_commit()
         elif position.last:
             how = f"{restoration.records:,} changelog records" if restoration.records else "its local copy"
-            host.log.info('node "%s" restored partition %d from %s', host.name, partition.number, how)
+            node.log.info('node "%s" restored partition %d from %s', node.name, partition.number, how)
         self._changelogs[partition.number], self.stores[partition.number] = changelog, store
 
     def _relieve(self) -> None:
@@ -141,7 +142,7 @@ class StateManager(CommitHook):
     def _check_unchanged(self, partitions: list[PartitionState]) -> None:
         if (was := partitions[-1].extra[SHAPE]) != self._shape:
             raise DefinitionError(
-                f'node "{self._host.name}" holds the state of {was}, and is now {self._shape}; '
+                f'node "{self._node.name}" holds the state of {was}, and is now {self._shape}; '
                 "go back to that, or give the node a new name to start afresh"
             )
         for partition in partitions:
@@ -154,15 +155,15 @@ class StateManager(CommitHook):
                 )
 
     def _refuse_unless_accepted(self, refusal: type[NodeFailed], loss: str, way_on: str) -> None:
-        host = self._host
-        if not host.shared.settings.accept_data_loss:
+        node = self._node
+        if not node.services.settings.accept_data_loss:
             raise refusal(
-                host.name,
+                node.name,
                 f"{loss}; give the node a new name to start afresh, "
                 f"or run once with --accept-data-loss to {way_on}",
             )
-        host.log.warning('node "%s": %s; as told, it will %s', host.name, loss, way_on)
+        node.log.warning('node "%s": %s; as told, it will %s', node.name, loss, way_on)
 
     def _directory(self, number: int) -> Path | None:
-        root = self._host.shared.state_dir
-        return root and root / self._host.plan.layout.stored_name / str(number)
+        root = self._node.services.state_dir
+        return root and root / self._node.layout.stored_name / str(number)

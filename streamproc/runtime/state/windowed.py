@@ -8,12 +8,12 @@ from typing import Any, Final
 
 from streamproc.model.errors import CodecUnavailable, NodeFailed, describe
 from streamproc.model.records import Message, Outcome
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.core.seams import Observer, Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.stamps import Stamper
 from streamproc.runtime.state.manager import StateManager
@@ -42,22 +42,25 @@ class Pass:
 
 
 class WindowedOperator(Operator):
-    def __init__(self, host: Host, item_type: Any) -> None:
-        plan = host.plan
-        self.host = host
-        self.decoders = host.inlets.decoders(item_type)
+    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None, item_type: Any) -> None:
+        plan = node.plan
+        self.node = node
+        self.observer = observer
+        self.decoders = node.inlets.decoders(item_type)
         self.own_time = routes.own_time(plan)
-        rules = self.own_time or replace(EventTime(), max_ahead_ms=routes.most_ahead(host.shared.plan, plan))
+        rules = self.own_time or replace(
+            EventTime(), max_ahead_ms=routes.most_ahead(node.services.plan, plan)
+        )
         self.stampers = {
-            topic: Stamper(rules, host.clock, inlet.codec, item_type) for topic, inlet in plan.inlets.items()
+            topic: Stamper(rules, node.clock, inlet.codec, item_type) for topic, inlet in plan.inlets.items()
         }
         self.key_codec = plan.inlets[plan.layout.topics[0]].key_codec
-        self._manager = StateManager(host, f"{plan.node.kind} over {routes.window_of(plan)}")
-        self._windowing = Windowing(host, self._manager, self._close)
+        self._manager = StateManager(node, task, f"{plan.node.kind} over {routes.window_of(plan)}")
+        self._windowing = Windowing(node, task, self._manager, self._close)
         # Refusing an item is better than a window whose result cannot be written.
-        limits = (outlet.limit - _RESULT_ROOM for outlet in host.outputs.ports.get(MAIN, ()))
+        limits = (outlet.limit - _RESULT_ROOM for outlet in node.outputs.ports.get(MAIN, ()))
         self._entry_limit = min([self._manager.entry_limit, *limits])
-        host.hooks += [self._windowing, self._manager]  # Closing changes what the manager then logs.
+        self.hooks = [self._windowing, self._manager]  # Closing changes what the manager then logs.
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
         """Fill in the pass. It may stop short, as it must at a watermark."""
@@ -74,20 +77,20 @@ class WindowedOperator(Operator):
         elif results:
             continuation.result = results[0]
 
-    def process_batch(self, batch: RecordBatch) -> None:
-        results, failure = self._take_until_failure(batch.partition, batch.messages)
+    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
+        results, failure = self._take_until_failure(batch.partition, messages)
         batch.plain = False
         batch.results.extend(results)
         if failure:
-            batch.failure = Continuation(Item(batch.partition, batch.messages[len(results)]))
+            batch.failure = Continuation(Item(batch.partition, messages[len(results)]))
             batch.failure.fail(*failure)
 
     def late(self, partition: PartitionState, message: Message, value: Any, time: int) -> Result:
         item = Item(partition, message)
-        inlet = self.host.inlets.of(item)
+        inlet = self.node.inlets.of(item)
         carried = Carried(message.key(), time or 1, item.headers, inlet.key_codec)
         encoded = inlet.codec, message.value() or b""
-        return Result(Outcome.LATE, self.host.outputs.emit(LATE, value, carried, encoded))
+        return Result(Outcome.LATE, self.node.outputs.emit(LATE, value, carried, encoded))
 
     def shown_key(self, key: bytes | None) -> Any:
         """A key in another format is no reason to lose a result: the record's own key stays exact."""
@@ -114,7 +117,7 @@ class WindowedOperator(Operator):
                     go.stage = "state"
                     check_sizes(go.changes, self._entry_limit)
                 except StateError as error:
-                    raise NodeFailed(self.host.name, str(error)) from error
+                    raise NodeFailed(self.node.name, str(error)) from error
                 except BaseException as error:
                     if go.stage != "state":
                         messages, failure = messages[: len(go.results)], (error, go.stage)
@@ -134,24 +137,22 @@ class WindowedOperator(Operator):
         except KeyError:
             raise _Gone from None
 
-    def _close(self, store: Store, entry: bytes, stored: bytes) -> None:
-        host = self.host
+    def _close(self, store: Store, entry: bytes, stored: bytes) -> Sequence[Write]:
+        node = self.node
         try:
             key, start, end, writes = self.closed(store, entry, stored)
         except CodecUnavailable:
             raise
         except StateError as error:
-            raise NodeFailed(host.name, str(error)) from error
+            raise NodeFailed(node.name, str(error)) from error
         except Exception as error:
             problem = f"cannot write the result of a window: {describe(error)}"
-            if host.plan.resilience.on_item_failure != "skip":
+            if node.plan.resilience.on_item_failure != "skip":
                 way_out = 'it is kept, so change the codec, or drop it with on_item_failure="skip"'
-                raise NodeFailed(host.name, f"it {problem}; {way_out}") from error
-            host.log.warning('node "%s" %s; as on_item_failure says, it is skipped', host.name, problem)
+                raise NodeFailed(node.name, f"it {problem}; {way_out}") from error
+            node.log.warning('node "%s" %s; as on_item_failure says, it is skipped', node.name, problem)
             key, start, end, writes = None, 0, 0, []
-        if host.observer:
-            writes = list(host.observer.closed(store, entry, key, start, end, writes))
-        host.outbox.add(writes)
+        return self.observer.closed(store, entry, key, start, end, writes) if self.observer else writes
 
 
 class _Gone(Exception):

@@ -1,27 +1,28 @@
 """An aggregate's or a join's watermarks, and the closing of its windows as they move."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Final
 
+from streamproc.metadata.extra import BUSY, FLUSHED
 from streamproc.model.errors import CodecUnavailable
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import BATCH_BYTES, CODEC_WAIT, CommitHook
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.emitter import TIME, WATERMARKS, WatermarkEmitter, watermark_readers
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
-from streamproc.runtime.worker.completion import BUSY, FLUSHED
 from streamproc.windows.assigners import Session
 from streamproc.windows.layout import ABSENT, WINDOW, WINDOWS_END, time_of, window_prefix
 from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
 
-_SLICE: Final = 5000  # The entries to close in one turn.
+_SLICE: Final = 5000  # The entries to close in one `run_once`.
 
-# Writes what a window's entry comes to. It gets the store, the entry and its value.
-Close = Callable[[Store, bytes, bytes], None]
+# What a window's entry comes to. It gets the store, the entry and its value.
+Close = Callable[[Store, bytes, bytes], Sequence[Write]]
 
 
 class PartitionWatermark:
@@ -48,24 +49,26 @@ class PartitionWatermark:
     def follow_source(self) -> None:
         time, idle = self.source.progress()
         if time > self.time or idle != self.idle:
-            self.time, self.idle, self.home.changed = max(time, self.time), idle, True
+            self.time, self.idle = max(time, self.time), idle
+            self.home.request_commit()
 
 
 class Windowing(CommitHook):
     """Closes windows as a commit is prepared. If they are many, their partition waits until all are done."""
 
-    def __init__(self, host: Host, manager: StateManager, close: Close) -> None:
-        plan = host.shared.plan
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, manager: StateManager, close: Close) -> None:
+        plan = node.services.plan
+        self._node = node
+        self._task = task
         self._manager = manager
         self._close_entry = close
-        self._window = routes.window_of(host.plan)
-        self._rules = routes.own_time(host.plan)
-        self._ends = Ends(routes.windows_from(plan, host.plan))
-        self._writers = routes.writers_to(plan, host.plan)
-        self._readers = watermark_readers(host)
+        self._window = routes.window_of(node.plan)
+        self._rules = routes.own_time(node.plan)
+        self._ends = Ends(routes.windows_from(plan, node.plan))
+        self._writers = routes.writers_to(plan, node.plan)
+        self._readers = watermark_readers(node)
         self._resume_at: float | None = None  # Set while a codec's registry is down.
-        self._may_hint = host.shared.settings.until_done and not host.shared.settings.flush
+        self._may_hint = node.services.settings.until_done and not node.services.settings.flush
         self.watermarks: dict[int, PartitionWatermark] = {}
 
     def assigned(self, partition: PartitionState) -> None:
@@ -77,13 +80,13 @@ class Windowing(CommitHook):
                 else Upstream(self._writers, partition.extra.get(WATERMARKS))
             )
             said = Progress(idle=saved.idle) if partition.extra.get(BUSY) else self._onward(saved)
-            emitter = WatermarkEmitter(self._host, self._readers, partition.id, said)
+            emitter = WatermarkEmitter(self._node, self._task, self._readers, partition.id, said)
             self.watermarks[partition.id.number] = PartitionWatermark(partition, source, emitter, saved)
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
-        host, number = self._host, partition.id.number
+        node, number = self._node, partition.id.number
         current, store = self.watermarks.get(number), self._manager.stores.get(number)
-        unflushed = clean and host.shared.stopping.is_set() and host.name not in host.shared.flushes
+        unflushed = clean and node.stopping and node.services.flushes.ends_of(node.name) is None
         if (
             self._may_hint
             and unflushed
@@ -92,7 +95,7 @@ class Windowing(CommitHook):
             and any(store.scan(current.cursor, WINDOWS_END))
         ):
             self._may_hint = False
-            host.log.info('node "%s" keeps windows open for later input; --flush closes them', host.name)
+            node.log.info('node "%s" keeps windows open for later input; --flush closes them', node.name)
         if partition.own:
             self.watermarks.pop(number, None)
 
@@ -103,7 +106,7 @@ class Windowing(CommitHook):
     @property
     def busy(self) -> bool:
         closing = any(current.closing for current in self.watermarks.values())
-        return closing and self._resume_at is None and not self._host.shared.stopping.is_set()
+        return closing and self._resume_at is None and not self._node.stopping
 
     def next_at(self) -> float | None:
         origins = (
@@ -116,7 +119,7 @@ class Windowing(CommitHook):
         if isinstance(current.source, Upstream):
             current.source.note(Watermark.from_json(watermark))
             current.follow_source()
-        self._host.wake.set()
+        self._task.wake.set()
 
     def tick(self, now: float, *, held: bool) -> None:
         if self._resume_at is not None and now >= self._resume_at:
@@ -131,14 +134,14 @@ class Windowing(CommitHook):
             if (
                 restored
                 and self._owes_flush(number)
-                and not current.home.key_queues.batch
+                and not current.home.key_queues.in_batch
                 and not self._items(number)
             ):
                 current.flushing = current.closing = True
             if restored and current.closing and self.busy:
                 self._close(number, current)
-                self._host.outbox.urgent = True  # Each commit lets the cache go to the disk.
-                self._host.wake.set()
+                self._task.outbox.urgent = True  # Each commit lets the cache go to the disk.
+                self._task.wake.set()
 
     def prepare(self) -> None:
         for number, current in self.watermarks.items():
@@ -150,12 +153,10 @@ class Windowing(CommitHook):
             progress = Progress(current.time, current.idle)
             if not current.closing:
                 current.emitter.emit(self._onward(progress))
-            saved: dict[str, Any] = {TIME: [progress.time, int(progress.idle)], BUSY: int(current.closing)}
             if home.changed and isinstance(current.source, Upstream):
-                saved[WATERMARKS] = current.source.save()
-            if not saved.items() <= home.extra.items():
-                home.extra |= saved
-                home.changed = True
+                home.save(WATERMARKS, current.source.save())
+            home.save(TIME, [progress.time, int(progress.idle)])
+            home.save(BUSY, int(current.closing))
 
     def report(self) -> Mapping[str, Any]:
         if not self.watermarks:
@@ -182,13 +183,13 @@ class Windowing(CommitHook):
     def _close(self, number: int, current: PartitionWatermark) -> None:
         store, weight, count = self._manager.stores[number], 0, 0
         stop = WINDOWS_END if current.flushing else window_prefix(current.time + 1)
-        current.home.changed = True
+        current.home.request_commit()
         for entry, stored in islice(store.scan(current.cursor, stop), _SLICE):
             try:
-                self._close_entry(store, entry, stored)
+                self._task.outbox.add(self._close_entry(store, entry, stored))
             except CodecUnavailable as error:
-                self._host.log.warning('node "%s" waits to close a window: %s', self._host.name, error)
-                self._resume_at = self._host.clock.now() + CODEC_WAIT
+                self._node.log.warning('node "%s" waits to close a window: %s', self._node.name, error)
+                self._resume_at = self._node.clock.now() + CODEC_WAIT
                 break
             store.put(entry, ABSENT)
             current.cursor, weight, count = entry, weight + len(stored), count + 1
@@ -203,14 +204,14 @@ class Windowing(CommitHook):
             if current.flushing:
                 current.flushing = False
                 for partition in self._manager.partitions_of(number):
-                    partition.extra[FLUSHED], partition.changed = partition.window.offset, True
+                    partition.save(FLUSHED, partition.window.offset)
 
     def _owes_flush(self, number: int) -> bool:
-        if not (ends := self._host.shared.flushes.get(self._host.name)):
+        if not (ends := self._node.services.flushes.ends_of(self._node.name)):
             return False
         partitions = self._manager.partitions_of(number)
-        return all(partition.window.offset >= ends[partition.id] for partition in partitions) and any(
-            partition.extra.get(FLUSHED, -1) < ends[partition.id] for partition in partitions
+        return all(each.window.offset >= ends[each.id] for each in partitions) and any(
+            each.extra.get(FLUSHED, -1) < ends[each.id] for each in partitions
         )
 
     def _items(self, number: int) -> bool:
@@ -218,7 +219,7 @@ class Windowing(CommitHook):
 
     def _onward(self, progress: Progress) -> Progress:
         """A result is stamped just before its window's end, but a pair with the time of one of its items."""
-        if self._host.plan.node.kind != "join" or isinstance(self._window, Session):
+        if self._node.kind != "join" or isinstance(self._window, Session):
             return progress
         first_open = self._window.next_end(progress.time) - self._window.size_ms
         return progress._replace(time=max(first_open, NEVER))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import cast
 
 from streamproc.model.records import Outcome, Row
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Result, Status, Write
 from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -21,7 +21,8 @@ from streamproc.runtime.task.supervisor import Supervisor
 class Collector:
     def __init__(
         self,
-        host: Host,
+        node: NodeContext,
+        task: TaskState,
         operator: Operator,
         executor: Executor,
         schedule: Schedule,
@@ -30,7 +31,8 @@ class Collector:
         failures: Failures,
         dispatcher: Dispatcher,
     ) -> None:
-        self._host = host
+        self._node = node
+        self._task = task
         self._operator = operator
         self._executor = executor
         self._schedule = schedule
@@ -38,7 +40,7 @@ class Collector:
         self._supervisor = supervisor
         self._failures = failures
         self._dispatcher = dispatcher
-        self._timeout = host.plan.resilience.timeout
+        self._timeout = node.plan.resilience.timeout
         self._parked: list[Callable[[], None]] = []
         self._next_timeout: float | None = None
         self.collected = 0  # Jobs so far.
@@ -63,10 +65,13 @@ class Collector:
             elif isinstance(job, RecordBatch) and not job.abandoned:
                 self._collect_batch(job, now)
             self._dispatcher.forget(job)
-        for partition in self._host.partitions.values():
-            if partition.key_queues.batch and partition.key_queues.batch.partition is partition:
-                self._harvest(partition.key_queues.batch, now)
-            self._pass_watermarks(partition)
+        for batch in self._dispatcher.batches:
+            if not batch.abandoned:
+                self._harvest(batch, now)
+        for partition in self._task.partitions.values():
+            while (watermark := partition.settle_watermark()) is not None:
+                for hook in self._task.hooks:
+                    hook.on_watermark(partition, watermark)
         if self._timeout is not None:
             self._time_out(now, self._timeout)
 
@@ -82,7 +87,7 @@ class Collector:
             if isinstance(job, RecordBatch) and job.partition is partition:
                 job.abandoned = True
             elif isinstance(job, Attempt) and not job.abandoned:
-                items = [continuation.item for continuation in job.continuations]
+                items = [each.item for each in job.continuations]
                 if any(item.partition is partition for item in items):
                     self._schedule.abandon(job)
                     self._executor.interrupt(job)
@@ -108,9 +113,7 @@ class Collector:
         if failed:
             self._failures.handle(job, failed, now)
         if job.ticket:
-            self._gate.finished(
-                job, [continuation for continuation in continuations if continuation.result is not None], now
-            )
+            self._gate.finished(job, [each for each in continuations if each.result is not None], now)
         if held_back:
             self._schedule.release_all(held_back)
 
@@ -138,23 +141,20 @@ class Collector:
         start, stop = batch.harvested, len(batch.results)
         if start == stop:
             return
-        if self._host.observer:
-            self._host.observer.harvesting(batch, start, stop)
-        partition, outbox, results = batch.partition, self._host.outbox, batch.results[start:stop]
+        if self._task.observer:
+            self._task.observer.harvesting(batch, start, stop)
+        partition, outbox, results = batch.partition, self._task.outbox, batch.results[start:stop]
         before = partition.counts[Outcome.PROCESSED]
         if batch.plain:
             outbox.extend(self._operator.topic, cast("list[Row]", results))
-            partition.counts[Outcome.PROCESSED] += len(results)
+            partition.count({Outcome.PROCESSED: len(results)})
         else:
             self._take_mixed(partition, results)
         batch.harvested = stop
-        partition.window.settle_through(batch.messages[stop - 1].offset())
-        partition.bytes -= sum(map(len, batch.messages[start:stop]))
-        partition.consume(stop - start)
-        partition.changed = True
+        partition.settle_backlog(batch.messages[start:stop])
         self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
         self._gate.succeeded(batch, now, stop - start)
-        for hook in self._host.hooks:
+        for hook in self._task.hooks:
             hook.harvested(batch, start, stop)
 
     def _take_mixed(self, partition: PartitionState, results: list[Row | Result]) -> None:
@@ -169,16 +169,8 @@ class Collector:
             else:
                 writes.append((topic, cast("Row", result)))
                 outcomes.append(Outcome.PROCESSED)
-        self._host.outbox.add(writes)
-        partition.counts.update(outcomes)
-
-    def _pass_watermarks(self, partition: PartitionState) -> None:
-        while partition.watermarks and partition.window.offset == partition.watermarks[0][0]:
-            offset, watermark = partition.watermarks.popleft()
-            partition.window.settle(offset)
-            partition.changed = True
-            for hook in self._host.hooks:
-                hook.on_watermark(partition, watermark)
+        self._task.outbox.add(writes)
+        partition.count(outcomes)
 
     def _time_out(self, now: float, timeout: float) -> None:
         deadlines = []
@@ -192,7 +184,7 @@ class Collector:
             # With a disposition that goes on, the job does so itself, once its call has returned.
             if step is None or not goes_on(step.disposition(error)):
                 self._schedule.abandon(job)
-                continuations = [Continuation(continuation.item) for continuation in job.continuations]
+                continuations = [Continuation(each.item) for each in job.continuations]
                 for continuation, running in zip(continuations, job.continuations, strict=True):
                     continuation.timestamp = running.timestamp  # An error row keeps the item's event time.
                     continuation.fail(error, step or "decode")

@@ -1,14 +1,14 @@
 """Decides what runs next: attempts at the items that are ready, and runs straight from the backlog."""
 
 import sys
-import time
 from collections.abc import Sequence
 from itertools import islice, takewhile
 from typing import Final
 
+from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import BreakerOpen, ItemError
 from streamproc.model.records import Message
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item, Status
 from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -31,7 +31,8 @@ _UNLIMITED: Final = sys.maxsize
 class Dispatcher:
     def __init__(
         self,
-        host: Host,
+        node: NodeContext,
+        task: TaskState,
         operator: Operator,
         executor: Executor,
         schedule: Schedule,
@@ -40,7 +41,8 @@ class Dispatcher:
         failures: Failures,
         isolation: Isolation,
     ) -> None:
-        self._host = host
+        self._node = node
+        self._task = task
         self._operator = operator
         self._executor = executor
         self._schedule = schedule
@@ -49,14 +51,15 @@ class Dispatcher:
         self._failures = failures
         self._isolation = isolation
         self._has_fast_path = (
-            operator.has_fast_path and executor.slots == 1 and host.plan.resilience.timeout is None
+            operator.has_fast_path and executor.slots == 1 and node.plan.resilience.timeout is None
         )
         prefetch = max(executor.slots * _PREFETCH, _FEWEST_QUEUED) if operator.batch_size == 1 else 1
         self._most_jobs = executor.slots + prefetch
-        self._new: list[Job] = []  # Chosen in this turn, and not yet submitted.
+        self._new: list[Job] = []  # Chosen in this round, and not yet submitted.
         self._batch_due: float | None = None
         self._rounds = 0
-        self.jobs: set[Job] = set()  # The runs and attempts that have not come back.
+        self.jobs: dict[Job, None] = {}  # The batches and attempts that have not come back, oldest first.
+        self.batches: list[RecordBatch] = []  # The batches among them.
 
     @property
     def busy(self) -> bool:
@@ -94,21 +97,21 @@ class Dispatcher:
         for job in reversed(recalled):
             self.forget(job)
             if isinstance(job, Attempt):
-                self._schedule.release_all([continuation.item for continuation in job.continuations])
-        for job in self.jobs:
-            if isinstance(job, RecordBatch):
-                job.stopped = True
+                self._schedule.release_all([each.item for each in job.continuations])
+        for batch in self.batches:
+            batch.stopped = True
 
     def forget(self, job: Job) -> None:
-        self.jobs.discard(job)
+        del self.jobs[job]
         if job.ticket:
             self._gate.give_back(job)
         if isinstance(job, RecordBatch):
-            job.partition.key_queues.batch = None
+            self.batches.remove(job)
+            job.partition.key_queues.in_batch = False
 
     def _choose(self, now: float, stride: int | None) -> None:
         budget = _UNLIMITED if stride is None else stride
-        for hook in self._host.hooks:
+        for hook in self._task.hooks:
             if (allowance := hook.allowance()) is not None:
                 budget = min(budget, allowance - sum(map(_size, self.jobs)))
         most_jobs = self._most_jobs if self._gate.unhindered else self._executor.slots
@@ -131,15 +134,15 @@ class Dispatcher:
                 budget > 0
                 and partition.backlog
                 and not partition.stalled
-                and partition.key_queues.batch is None
+                and not partition.key_queues.in_batch
             ):
                 budget -= self._start_batch(partition, now, min(budget, BATCH_RECORDS))
 
     def _movable_partitions(self) -> list[PartitionState]:
         """Those with a backlog that may move. They take turns at being first."""
-        hooks, partitions = self._host.hooks, []
-        for partition in self._host.partitions.values():
-            if partition.backlog and partition.key_queues.batch is None:
+        hooks, partitions = self._task.hooks, []
+        for partition in self._task.partitions.values():
+            if partition.backlog and not partition.key_queues.in_batch:
                 partition.stalled = not (partition.committed and all(each.ready(partition) for each in hooks))
                 if not partition.stalled:
                     partitions.append(partition)
@@ -149,7 +152,7 @@ class Dispatcher:
 
     def _admit(self, partition: PartitionState, wanted: int, now: float, *, fast: bool) -> int:
         """Move records into the window until `wanted` are ready, or a batch could take the next one."""
-        schedule, window, serial = self._schedule, partition.window, self._host.plan.node.stateful
+        schedule, window, serial = self._schedule, partition.window, self._node.plan.node.stateful
         taken = ready = 0
         for message in partition.backlog:
             if ready >= wanted:
@@ -158,11 +161,11 @@ class Dispatcher:
                 partition.stalled = True
                 break
             item = Item(partition, message)
-            if "mark" in item.envelope:
+            if is_watermark(item.envelope):
                 window.enter(item.offset)
                 partition.watermarks.append((item.offset, item.envelope["mark"]))
                 partition.bytes -= len(message)
-                self._host.wake.set()
+                self._task.wake.set()
             elif partition.detector.is_poison_pill(item.offset):
                 self._fail_poison_pill(item, now)
             elif fast and self._suits_a_batch(partition, message):
@@ -179,7 +182,7 @@ class Dispatcher:
         return not (
             partition.window.is_inherited(message.offset())
             or message.offset() in partition.attempts
-            or self._schedule.ordering_key_of(message) in partition.key_queues.order.queues
+            or self._schedule.ordering_key_of(message) in partition.key_queues.queues
         )
 
     def _fail_poison_pill(self, item: Item, now: float) -> None:
@@ -194,15 +197,16 @@ class Dispatcher:
 
     def _start_batch(self, partition: PartitionState, now: float, length: int) -> int:
         messages = partition.backlog[:length]
-        if partition.key_queues.order.queues or partition.attempts:
+        if partition.key_queues.queues or partition.attempts:
             messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
         while messages and not partition.window.has_room_for(messages[-1].offset()):
             del messages[len(messages) // 2 :]
         batch = RecordBatch(partition, messages)
         if not messages or not self._gate.admit(batch, now):
             return 0
-        partition.key_queues.batch = batch
-        self.jobs.add(batch)
+        partition.key_queues.in_batch = True
+        self.jobs[batch] = None
+        self.batches.append(batch)
         self._new.append(batch)
         return len(messages)
 
@@ -210,7 +214,7 @@ class Dispatcher:
         """With nothing to ask first, an attempt for each of the next ready items."""
         take = self._schedule.ready.popleft
         jobs = [Attempt([take().begin_attempt()]) for _ in range(count)]
-        self.jobs.update(jobs)
+        self.jobs |= dict.fromkeys(jobs)
         self._new += jobs
         return len(jobs)
 
@@ -227,7 +231,7 @@ class Dispatcher:
             if item.status is Status.READY:
                 ready.popleft()
             job.continuations.append(item.begin_attempt())
-        self.jobs.add(job)
+        self.jobs[job] = None
         self._new.append(job)
         return len(items)
 
@@ -238,7 +242,7 @@ class Dispatcher:
         for first in items[:]:
             if len(items) == size:
                 break
-            followers = first.partition.key_queues.order.behind_first(first.ordering_key, size - len(items))
+            followers = first.partition.key_queues.behind_first(first.ordering_key, size - len(items))
             items += takewhile(lambda item: item.status is Status.BEHIND, followers)
         due = min(item.since for item in items) + self._operator.batch_wait
         if len(items) < size and now < due and not any(item.partition.stalled for item in items):
@@ -248,13 +252,9 @@ class Dispatcher:
 
     def _share_the_thread(self) -> None:
         if self._has_fast_path and self._executor.queue:
-            for job in self.jobs:
-                if (
-                    isinstance(job, RecordBatch)
-                    and job.began
-                    and time.monotonic() - job.began > _BATCH_SECONDS
-                ):
-                    job.stopped = True
+            for batch in self.batches:
+                if batch.began and self._node.monotonic() - batch.began > _BATCH_SECONDS:
+                    batch.stopped = True
 
 
 def _tries(item: Item) -> int:

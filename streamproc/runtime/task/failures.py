@@ -12,7 +12,7 @@ from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import is_transient, retry_after
 from streamproc.resilience.policy import Failure, ItemDecision
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import ask
 from streamproc.runtime.core.items import Continuation, Item, Result, Status
 from streamproc.runtime.core.jobs import ControlJob, Job
@@ -31,32 +31,32 @@ _LOGGED_BYTES: Final = 500
 class Failures:
     def __init__(
         self,
-        host: Host,
+        node: NodeContext,
+        task: TaskState,
         schedule: Schedule,
         gate: Gate,
         supervisor: Supervisor,
         submit: Callable[[Sequence[Job]], None],
         offload: Offload,
     ) -> None:
-        self._host = host
+        self._node = node
+        self._task = task
         self._schedule = schedule
         self._gate = gate
         self._supervisor = supervisor
         self._submit = submit
         self._offload = offload
-        self._options = host.plan.resilience
+        self._options = node.plan.resilience
         # Out of retries behind a pausing breaker, and not yet known to be at fault.
         self._held: dict[Item, tuple[Continuation, ItemDecision]] = {}
         self._held_until: float | None = None
         self.retries = 0
 
     def handle(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
-        """`continuations` failed in one job. Those that retry do so after the same delay, and so as one batch."""
-        if self._host.shared.stopping.is_set():  # The stop may be what made them fail.
-            return self._schedule.release_all([continuation.item for continuation in continuations])
-        if outage := [
-            continuation.item for continuation in continuations if self._blames_service(continuation)
-        ]:
+        """These failed in one job. Those that retry do so after the same delay, and so as one batch."""
+        if self._node.stopping:  # The stop may be what made them fail.
+            return self._schedule.release_all([each.item for each in continuations])
+        if outage := [each.item for each in continuations if self._blames_service(each)]:
             self._gate.failed(job, outage, now)
         delays: dict[int, float] = {}
         for continuation in continuations:
@@ -117,12 +117,12 @@ class Failures:
         return None
 
     def _ask_policy(self, continuation: Continuation, error: BaseException) -> ItemDecision:
-        host, item, limit = self._host, continuation.item, self._options.item_retry.max_retries
-        context = host.context_of(item, attempt=item.attempts)
+        node, item, limit = self._node, continuation.item, self._options.item_retry.max_retries
+        context = node.context_of(item, attempt=item.attempts)
         failure = Failure(
-            host.name, error, item.attempts, limit, self._may_retry(continuation), context, self._options
+            node.name, error, item.attempts, limit, self._may_retry(continuation), context, self._options
         )
-        return ask(host.plan.policy.on_item_failure, failure, get_args(ItemDecision))
+        return ask(node.plan.policy.on_item_failure, failure, get_args(ItemDecision))
 
     def _blames_service(self, continuation: Continuation) -> bool:
         assert continuation.error is not None
@@ -162,32 +162,30 @@ class Failures:
 
     def _send_error_row(self, continuation: Continuation, error: BaseException) -> ItemDecision:
         """Returns "error_hop" if that is done or will be tried again, else what to do instead."""
-        host, item = self._host, continuation.item
-        fields, inlet = host.plan.node.error_fields, host.inlets.of(item)
+        node, item = self._node, continuation.item
+        fields, inlet = node.plan.node.error_fields, node.inlets.of(item)
         if fields is None:
-            raise NodeFailed(host.name, 'its policy chose "error_hop", and it has none')
+            raise NodeFailed(node.name, 'its policy chose "error_hop", and it has none')
         timestamp = continuation.timestamp or item.message.timestamp()[1]
         carried = Carried(item.message.key(), timestamp, item.headers, inlet.key_codec)
         try:
             row = error_row(fields, error, item.message.value(), inlet.codec.decode)
-            writes = host.outputs.emit(ERRORS, row, carried)
+            writes = node.outputs.emit(ERRORS, row, carried)
         except CodecUnavailable:
             self._schedule.set_attempts(item, item.attempts - 1)
-            self._schedule.wait(item, host.clock.now() + CODEC_WAIT)
+            self._schedule.wait(item, node.clock.now() + CODEC_WAIT)
             return "error_hop"
         except Exception as second:
             self._log(continuation, second, "cannot write the error row of")
-            return (
-                "dead_letter" if host.plan.dead_letter_sink or host.plan.layout.dead_letter_topic else "fail"
-            )
+            return "dead_letter" if node.plan.dead_letter_sink or node.layout.dead_letter_topic else "fail"
         self._schedule.settle(item, Result(Outcome.ERROR_ROW, writes))
         return "error_hop"
 
     def _dead_letter(self, continuation: Continuation, error: BaseException) -> None:
-        host, item = self._host, continuation.item
+        node, item = self._node, continuation.item
         letter = DeadLetter(
-            host.scope.topology,
-            host.plan.layout.stored_name,
+            node.scope.topology,
+            node.layout.stored_name,
             _step_name(continuation),
             item.message.key(),
             item.message.value(),
@@ -195,19 +193,19 @@ class Failures:
             first_appearance(item.partition.id, item.message, item.envelope),
             *error_texts(error),
             attempts=item.attempts,
-            time=host.clock.now(),
+            time=node.clock.now(),
             envelope=item.envelope,
             error=error,
         )
         self._log(continuation, error, "dead-lettered")
-        if sink := host.plan.dead_letter_sink:
+        if sink := node.plan.dead_letter_sink:
             item.status = Status.HELD
             work = partial(_hand_to_sink, sink, letter, self._offload)
             return self._submit([ControlJob(work, partial(self._sink_returned, continuation))])
-        topic, row = host.plan.layout.dead_letter_topic, letter.to_row()
+        topic, row = node.layout.dead_letter_topic, letter.to_row()
         if topic is None:
             problem = "its policy chose a dead letter, and dead_letters=None"
-        elif record_size(row) > host.shared.record_limits[topic]:
+        elif record_size(row) > node.services.record_limits[topic]:
             problem = f'the dead letter does not fit in topic "{topic}"; raise its max.message.bytes'
         else:
             return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
@@ -227,17 +225,17 @@ class Failures:
     def _fail_node(self, continuation: Continuation, error: BaseException) -> None:
         """The item stays unsettled, and starts afresh after a restart."""
         item = continuation.item
-        if self._host.observer:
-            self._host.observer.failed(item, error)
+        if self._task.observer:
+            self._task.observer.failed(item, error)
         self._supervisor.fail(error, _where(continuation))
         item.continuation = item.account = None
         self._schedule.set_attempts(item, 0)
         self._schedule.release(item, first=True)
 
     def _log(self, continuation: Continuation, error: BaseException, verb: str) -> None:
-        self._host.context_of(continuation.item).logger.warning(
+        self._node.context_of(continuation.item).logger.warning(
             f'node "%s" {verb} %s: %s',
-            self._host.name,
+            self._node.name,
             _where(continuation),
             clip(describe(error), _LOGGED_BYTES),
         )

@@ -6,7 +6,7 @@ from typing import Final
 from streamproc.model.errors import BreakerOpen
 from streamproc.resilience.classifier import is_transient
 from streamproc.resilience.refunds import Account
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Job
 
@@ -14,15 +14,15 @@ _CLOSED: Final = "closed"  # pybreaker's name for it. Importing that would slow 
 
 
 class Gate:
-    def __init__(self, host: Host) -> None:
-        options, fleet = host.plan.resilience, host.shared.fleet
-        self._name = host.plan.layout.group
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        options, fleet = node.plan.resilience, node.services.fleet
+        self._name = node.layout.group
         self._settings = options.breaker
-        self.circuit = fleet.breaker(options.breaker, host.clock) if options.breaker else None
+        self.circuit = fleet.breaker(options.breaker, node.clock) if options.breaker else None
         if self.circuit:
-            self.circuit.watch(host.wake)
+            self.circuit.watch(task.wake)
         self._rules = options.item_retry.transient
-        self._limiter = fleet.limiter(options.rate_limit, host.clock) if options.rate_limit else None
+        self._limiter = fleet.limiter(options.rate_limit, node.clock) if options.rate_limit else None
         self._generation = self.circuit.generation if self.circuit else 0
         self._refused_since: float | None = None
         self._out_of_tokens = False
@@ -70,16 +70,13 @@ class Gate:
             self.circuit.succeeded(job.ticket, now, calls)
 
     def finished(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
-        """These continuations have a result. One that a disposition saved from an error shows no working service."""
+        """These have a result. One that a disposition saved from an error shows no working service."""
         if self.circuit is None or job.ticket is None:
             return
-        if any(
-            continuation.excused and is_transient(continuation.excused, self._rules)
-            for continuation in continuations
-        ):
+        if any(each.excused and is_transient(each.excused, self._rules) for each in continuations):
             self.circuit.failed(job.ticket, now)
             job.ticket = None
-        elif any(continuation.called and not continuation.excused for continuation in continuations):
+        elif any(each.called and not each.excused for each in continuations):
             self.circuit.succeeded(job.ticket, now)
             job.ticket = None
 

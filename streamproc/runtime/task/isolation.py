@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 
 
 class Isolation:
-    def __init__(self, host: Host, commit: Callable[[], None]) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, commit: Callable[[], None]) -> None:
+        self._node = node
+        self._task = task
         self._commit = commit
         self._striding: set[PartitionState] = set()  # The partitions of the stride that is under way.
         self._locked = False
@@ -19,24 +20,23 @@ class Isolation:
         """How many items may start now, if there is a limit."""
         if self._striding and not busy:
             self._end_stride()
-        if self._pills_seen != self._host.shared.poison_pills:
+        if self._pills_seen != self._node.services.poison_pills.found:
             self._clear_partitions()
         strides = []
-        for partition in self._host.partitions.values():
+        for partition in self._task.partitions.values():
             if (
                 partition.drained and partition.detector.suspicion.starts
             ):  # Nothing is left here that could kill.
                 partition.detector.clear()
-                partition.changed = True
             if partition.detector.stride and (partition.backlog or partition.items):
                 strides.append(partition.detector.stride)
         if not strides:
             return 0 if self._striding else None
         if busy:
             return 0
-        # One suspect at a time in the whole process, or another node's killer would frame this one's item.
+        # One suspect at a time in the whole process, or another node's poison pill would frame this one.
         if min(strides) == 1 and not self._locked:
-            self._locked = self._host.shared.alone.acquire(blocking=False)
+            self._locked = self._node.services.poison_pills.alone.acquire(blocking=False)
             return int(self._locked)
         return min(strides)
 
@@ -54,32 +54,29 @@ class Isolation:
             self.unlock()
 
     def pill_found(self) -> None:
-        """The killer is found, which explains the deaths that were held against other partitions and nodes too."""
-        self._host.shared.poison_pills += 1
+        """That explains the deaths that were held against other partitions and nodes too."""
+        self._node.services.poison_pills.found += 1
         self._clear_partitions()
 
     def unlock(self) -> None:
         if self._locked:
             self._locked = False
-            self._host.shared.alone.release()
+            self._node.services.poison_pills.alone.release()
 
     def _clear_partitions(self) -> None:
-        self._pills_seen = self._host.shared.poison_pills
-        for partition in self._host.partitions.values():
+        self._pills_seen = self._node.services.poison_pills.found
+        for partition in self._task.partitions.values():
             partition.detector.clear()
-            partition.changed = True
 
     def _enter_stride(self, partition: PartitionState, offset: int) -> None:
         self._striding.add(partition)
         if partition.detector.stride:
             partition.detector.begin_stride(offset)
-            partition.changed = True
 
     def _end_stride(self) -> None:
         for partition in self._striding:
             if partition.detector.stride:
                 partition.detector.survived_stride()
-                partition.changed = True
         self._striding.clear()
         try:
             self._commit()

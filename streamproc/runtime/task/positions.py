@@ -9,81 +9,81 @@ from streamproc.model.errors import NodeFailed, RecordsGone
 from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
 from streamproc.progress.checkpoint import Checkpoint, ForeignMetadata
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.partition import PartitionState
 
 
 def load_checkpoints(
-    host: Host, consumer: Consumer, partitions: Sequence[Partition]
+    node: NodeContext, consumer: Consumer, partitions: Sequence[Partition]
 ) -> dict[Partition, Checkpoint]:
     found = {}
     for partition, commit in consumer.committed(partitions).items():
         try:
             found[partition] = checkpoint.decode(*commit)
         except ForeignMetadata:
-            host.log.warning(
+            node.log.warning(
                 'node "%s" ignores foreign metadata in its commit for %s, and goes on at offset %d',
-                *(host.name, partition, commit.offset),
+                *(node.name, partition, commit.offset),
             )
             found[partition] = Checkpoint(commit.offset)
     new: dict[Where, list[Partition]] = {}
     for partition in partitions:
         if partition not in found:
-            new.setdefault(_first_position(host, partition), []).append(partition)
+            new.setdefault(_first_position(node, partition), []).append(partition)
     for where, group in new.items():
         found |= {
-            each: Checkpoint(offset) for each, offset in host.shared.broker.offsets(group, where).items()
+            each: Checkpoint(offset) for each, offset in node.services.broker.offsets(group, where).items()
         }
     return found
 
 
-def note_first_commits(host: Host) -> None:
+def note_first_commits(node: NodeContext, task: TaskState) -> None:
     """Record in the control topic that these checkpoints exist, so that their loss will be noticed.
 
     The view learns of a note only from the topic, so one that was rolled back is written again.
     """
-    shared = host.shared
-    for topic_partition, partition in host.partitions.items():
-        key = f"{control.ran_key(host.plan.layout.stored_name, partition.id.topic)}{partition.id.number}"
-        if partition.committed and key not in shared.control.entries:
-            entry = {"partitions": shared.partition_counts[topic_partition.topic]}
+    services = node.services
+    for id, partition in task.partitions.items():
+        key = f"{control.ran_key(node.layout.stored_name, partition.id.topic)}{partition.id.number}"
+        if partition.committed and key not in services.control.entries:
+            entry = {"partitions": services.partition_counts[id.topic]}
             rows = [control.control_row(key, entry)]
-            host.outbox.extend(shared.plan.layout.control_topic, rows, control.STEERING)
+            task.outbox.extend(services.plan.layout.control_topic, rows, control.STEERING)
 
 
-def position_after_loss(host: Host, partition: PartitionState) -> int:
-    """The partition's position is outside the log. Raises `RecordsGone`, unless the operator accepts that."""
-    topic_partition, broker = partition.id, host.shared.broker
-    earliest = broker.offsets([topic_partition], "earliest")[topic_partition]
+def position_after_loss(node: NodeContext, partition: PartitionState) -> int:
+    """The position is outside the log. Raises `RecordsGone`, unless the operator accepts that."""
+    id, broker = partition.id, node.services.broker
+    earliest = broker.offsets([id], "earliest")[id]
     if partition.end < earliest:
-        loss = f"offsets {partition.end} to {earliest - 1} of {topic_partition} were deleted before it had settled them"
+        loss = f"offsets {partition.end} to {earliest - 1} of {id} were deleted before it had settled them"
     else:
-        loss = f"its checkpoint {partition.end} is past the end of {topic_partition}, which was cut short or made anew"
-    _refuse_unless_accepted(host, RecordsGone, loss, f"go on at offset {earliest}")
+        loss = f"its checkpoint {partition.end} is past the end of {id}, which was cut short or made anew"
+    _refuse_unless_accepted(node, RecordsGone, loss, f"go on at offset {earliest}")
     return earliest
 
 
-def _first_position(host: Host, partition: Partition) -> Where:
-    view, prefix = host.shared.control, control.ran_key(host.plan.layout.stored_name, partition.topic)
+def _first_position(node: NodeContext, partition: Partition) -> Where:
+    view, prefix = node.services.control, control.ran_key(node.layout.stored_name, partition.topic)
     ran = {int(number): view.entries[prefix + number] for number in view.keys_under(prefix)}
     if partition.number in ran:
         _refuse_unless_accepted(
-            host,
+            node,
             NodeFailed,
             f"it has run before, but its checkpoint for {partition} is gone (offsets expire, or the group "
             "was deleted)",
             "start from the earliest record",
         )
         return "earliest"
-    topic = host.plan.inlets[partition.topic].user_topic
+    topic = node.plan.inlets[partition.topic].user_topic
     added_since = any(partition.number >= entry["partitions"] for entry in ran.values())
     if topic is None or topic.start == "earliest" or added_since:
         return "earliest"
     return int(topic.start.timestamp() * 1000) if isinstance(topic.start, datetime) else "stable"
 
 
-def _refuse_unless_accepted(host: Host, refusal: type[NodeFailed], loss: str, way_on: str) -> None:
-    if not host.shared.settings.accept_data_loss:
+def _refuse_unless_accepted(node: NodeContext, refusal: type[NodeFailed], loss: str, way_on: str) -> None:
+    if not node.services.settings.accept_data_loss:
         ways = f"run once with --accept-data-loss to {way_on}, or use kafka-consumer-groups --reset-offsets"
-        raise refusal(host.name, f"{loss}; {ways}")
-    host.log.warning('node "%s": %s; as told, it will %s', host.name, loss, way_on)
+        raise refusal(node.name, f"{loss}; {ways}")
+    node.log.warning('node "%s": %s; as told, it will %s', node.name, loss, way_on)

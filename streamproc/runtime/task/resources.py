@@ -4,24 +4,25 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager, Asyn
 from inspect import isawaitable
 
 from streamproc.model.errors import StreamprocError
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 
 
 class Resources:
-    def __init__(self, host: Host, *, is_async: bool) -> None:
-        self._host = host
+    def __init__(self, node: NodeContext, task: TaskState, *, is_async: bool) -> None:
+        self._node = node
+        self._task = task
         self._is_async = is_async
         self._stack = AsyncExitStack()
 
     async def open(self) -> None:
         """All or nothing."""
         async with AsyncExitStack() as stack:
-            opened = self._host.scope.resources
+            opened = self._node.scope.resources
             stack.callback(opened.clear)
-            for hook in self._host.hooks:
+            for hook in self._task.hooks:
                 stack.callback(hook.teardown)
                 hook.setup()
-            for resource in self._host.plan.resources:
+            for resource in self._node.plan.resources:
                 manager: object = resource.open()
                 if self._is_async and isinstance(manager, AbstractAsyncContextManager):
                     opened[resource] = await stack.enter_async_context(manager)

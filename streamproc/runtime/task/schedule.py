@@ -8,7 +8,7 @@ from itertools import count
 from typing import Final
 
 from streamproc.model.records import Message
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result, Status
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
@@ -17,9 +17,10 @@ _WHOLE_PARTITION: Final = ()
 
 
 class Schedule:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._order = host.plan.order
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
+        self._node = node
+        self._task = task
+        self._order = node.plan.order
         self._timers: list[tuple[float, int, Item]] = []
         self._ties = count()
         self.ready: deque[Item] = deque()
@@ -34,18 +35,18 @@ class Schedule:
         return _WHOLE_PARTITION if self._order == "partition" else None
 
     def enter(self, item: Item, now: float) -> bool:
-        """Put the item in its window and its line. Returns whether it is first there."""
+        """Put the item in its window and its key's queue. Returns whether it is first there."""
         partition = item.partition
         partition.window.enter(item.offset)
         partition.items[item.offset] = item
         item.ordering_key, item.since, item.status = self.ordering_key_of(item.message), now, Status.BEHIND
         if partition.attempts:
             item.attempts = partition.attempts.get(item.offset, 0)
-        return partition.key_queues.order.enter(item.ordering_key, item)
+        return partition.key_queues.enter(item.ordering_key, item)
 
     def release(self, item: Item, *, first: bool = False) -> None:
-        """The item may run as soon as its line allows."""
-        if item.partition.key_queues.order.is_first(item.ordering_key, item):
+        """The item may run as soon as its key's queue allows."""
+        if item.partition.key_queues.is_first(item.ordering_key, item):
             item.status = Status.READY
             (self.ready.appendleft if first else self.ready.append)(item)
         else:
@@ -71,45 +72,34 @@ class Schedule:
 
     def set_attempts(self, item: Item, attempts: int) -> None:
         item.attempts = attempts
-        item.partition.changed = True
-        if attempts:
-            item.partition.attempts[item.offset] = attempts
-        else:
-            item.partition.attempts.pop(item.offset, None)
+        item.partition.set_attempts(item.offset, attempts)
 
     def settle(self, item: Item, result: Result) -> None:
         """The outcome is final: its writes and state changes join the next commit, with the checkpoint."""
-        partition, host = item.partition, self._host
-        if host.observer:
-            result = host.observer.settling(item, result)
+        if self._task.observer:
+            result = self._task.observer.settling(item, result)
         if result.apply:
             result.apply()
-        host.outbox.add(result.writes)
-        partition.window.settle(item.offset)
-        del partition.items[item.offset]
-        if partition.attempts:
-            partition.attempts.pop(item.offset, None)
-        partition.counts[result.outcome] += 1
-        partition.bytes -= len(item.message)
-        partition.changed = True
+        self._task.outbox.add(result.writes)
+        item.partition.settle(item.message, result.outcome)
         self.leave(item)
-        for hook in host.hooks:
+        for hook in self._task.hooks:
             hook.settled(item, result)
         item.continuation = item.error = None  # They refer back to it, and the collector is slow to come.
 
     def leave(self, item: Item) -> None:
         item.status = Status.GONE
-        following = item.partition.key_queues.order.leave(item.ordering_key, item)
+        following = item.partition.key_queues.leave(item.ordering_key, item)
         if following is not None and following.status is Status.BEHIND:
             self.release(following)
 
     def abandon(self, job: Attempt) -> None:
         """Its call goes on, and keeps its keys until it returns, whatever becomes of its items."""
         job.abandoned = True
-        job.ghosts = [copy(continuation.item) for continuation in job.continuations]
+        job.ghosts = [copy(each.item) for each in job.continuations]
         for continuation, ghost in zip(job.continuations, job.ghosts, strict=True):
             continuation.item.continuation = None
-            ghost.partition.key_queues.order.cut_in(ghost.ordering_key, ghost)
+            ghost.partition.key_queues.cut_in(ghost.ordering_key, ghost)
 
     def drop(self, partition: PartitionState) -> None:
         for item in partition.items.values():

@@ -1,6 +1,5 @@
-"""One node in one worker. Every decision about it is taken here, on one thread, a turn at a time."""
+"""One node in one worker. Every decision about it is taken here, on one thread: the task's loop."""
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, Final
@@ -8,19 +7,21 @@ from typing import Any, Final
 from streamproc.broker.interface import BrokerUnavailable, WriteFailed
 from streamproc.model.errors import RecordsGone
 from streamproc.runtime.assembly import assemble
-from streamproc.runtime.core.context import Host, Shared
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.services import Services
 from streamproc.runtime.task.collect import Collector
+from streamproc.runtime.task.counts import CommittedCounts
 from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.group_member import GroupMember
 from streamproc.runtime.task.intake import Intake
 from streamproc.runtime.task.isolation import Isolation
-from streamproc.runtime.task.reports import describe_node
 from streamproc.runtime.task.resources import Resources
 from streamproc.runtime.task.schedule import Schedule
+from streamproc.runtime.task.status import TaskStatus, describe_node
 from streamproc.runtime.task.supervisor import Phase, Supervisor
 from streamproc.topology.plan import NodePlan
 
@@ -35,35 +36,38 @@ _REPORT_SECONDS: Final = 0.5
 
 
 class StreamTask:
-    def __init__(self, shared: Shared, plan: NodePlan) -> None:
-        self.host = host = Host(shared, plan)
-        operator, self.executor, offload = assemble(host)
+    """One thread calls all its methods. Other threads read only `node` and `status`."""
+
+    def __init__(self, services: Services, plan: NodePlan) -> None:
+        self.node = node = NodeContext.of(services, plan)
+        self.state = state = TaskState()
+        operator, hooks, state.observer, self.executor, offload = assemble(node, state)
+        self._counts = CommittedCounts()
+        state.hooks = [self._counts, *hooks]
         submit = self.executor.submit
-        self.schedule = Schedule(host)
-        self.gate = Gate(host)
-        self.supervisor = Supervisor(host, Resources(host, is_async=operator.is_async), submit)
-        self.failures = Failures(host, self.schedule, self.gate, self.supervisor, submit, offload)
-        self._isolation = Isolation(host, lambda: self.member.commit())
-        parts = host, operator, self.executor, self.schedule, self.gate, self.supervisor, self.failures
+        self.schedule = Schedule(node, state)
+        self.gate = Gate(node, state)
+        self.supervisor = Supervisor(node, state, Resources(node, state, is_async=operator.is_async), submit)
+        self.failures = Failures(node, state, self.schedule, self.gate, self.supervisor, submit, offload)
+        self._isolation = Isolation(node, state, lambda: self.member.commit())
+        parts = node, state, operator, self.executor, self.schedule, self.gate, self.supervisor, self.failures
         self.dispatcher = Dispatcher(*parts, self._isolation)
         self.collector = Collector(*parts, self.dispatcher)
-        self.member: GroupMember = GroupMember(host, drain=self._drain, forget=self.collector.drop)
-        self.intake = Intake(host, self.member)
-        self.ran_at = time.monotonic()
-        self.report: dict[str, Any] = {}  # For other threads. It is replaced, never changed.
+        self.member: GroupMember = GroupMember(node, state, drain=self._drain, forget=self.collector.drop)
+        self.intake = Intake(node, state, self.member)
+        self.status = TaskStatus(node.monotonic())
         self._reported_at = 0.0
-        self._worked_at = time.monotonic()
+        self._worked_at = self.node.monotonic()
 
     def run_once(self, longest_wait: float = _LONGEST_POLL) -> None:
-        host = self.host
         try:
             self._wait_and_poll(longest_wait)
             self.member.recover()
-            now = host.clock.now()
+            now = self.node.clock.now()
             self.collector.collect(now)
             self.supervisor.tick(now, busy=self.dispatcher.busy)
             held = bool(self.supervisor.why_held() or self.member.broken)
-            for hook in host.hooks:
+            for hook in self.state.hooks:
                 hook.tick(now, held=held)
             self.dispatcher.dispatch(now)
             self.collector.release_slots()
@@ -76,10 +80,13 @@ class StreamTask:
             if self.member.proves_ownership():
                 raise
         except BrokerUnavailable as error:
-            host.log.warning('node "%s" will try again: %s', host.name, error)
-        self.ran_at = time.monotonic()
-        if self.ran_at - self._reported_at > _REPORT_SECONDS:
-            self.report, self._reported_at = describe_node(self), self.ran_at
+            self.node.log.warning('node "%s" will try again: %s', self.node.name, error)
+        self._publish_status()
+
+    def describe(self) -> dict[str, Any]:
+        broken = self.member.broken and f"cannot commit: {self.member.broken}"
+        blocked = self.supervisor.why_held() or broken or self.gate.blocked
+        return describe_node(self.node, self.state, self.executor, blocked)
 
     @property
     def in_flight(self) -> bool:
@@ -91,7 +98,7 @@ class StreamTask:
             or executor.running
             or executor.finished
             or self.supervisor.phase in (Phase.OPENING, Phase.CLOSING)
-            or any(hook.busy for hook in self.host.hooks)
+            or any(hook.busy for hook in self.state.hooks)
         )
 
     def next_at(self) -> float | None:
@@ -102,19 +109,19 @@ class StreamTask:
             self.failures.next_at(),
             self.dispatcher.next_at(),
             self.collector.next_at(),
-            self.gate.next_at(self.host.clock.now()),
-            *(hook.next_at() for hook in self.host.hooks),
+            self.gate.next_at(self.node.clock.now()),
+            *(hook.next_at() for hook in self.state.hooks),
         )
         return min((each for each in times if each is not None), default=None)
 
     def stop(self, deadline: float) -> None:
         """Let calls finish until `deadline` on the monotonic clock, and commit what has settled."""
-        while self.in_flight and time.monotonic() < deadline and not self.member.broken:
+        while self.in_flight and self.node.monotonic() < deadline and not self.member.broken:
             if self.dispatcher.jobs and not self.dispatcher.busy:
                 break
             self.run_once(_HUNGRY_SECONDS)
         try:
-            self.member.end_cleanly(list(self.host.partitions.values()))
+            self.member.end_cleanly(list(self.state.partitions.values()))
             if self.member.uncommitted:  # A first commit leaves a note for the control topic.
                 self.member.commit()
         except WriteFailed as error:
@@ -122,36 +129,56 @@ class StreamTask:
 
     def close(self, deadline: float) -> bool:
         """Commits nothing. Returns whether all of the user's code has ended."""
+        self._publish_status()
         with suppress(WriteFailed):
             self.member.close()
         self._isolation.unlock()
         self.collector.release_slots()
         self.supervisor.close()
-        while self.supervisor.phase is Phase.CLOSING and time.monotonic() < deadline:
-            if len(self.dispatcher.jobs) >= self.executor.slots and not self.host.wake.wait(0.2):
+        while self.supervisor.phase is Phase.CLOSING and self.node.monotonic() < deadline:
+            if len(self.dispatcher.jobs) >= self.executor.slots and not self.state.wake.wait(0.2):
                 break  # No slot will come free for it.
-            self.host.wake.wait(_HUNGRY_SECONDS)
-            self.host.wake.clear()
-            self.collector.collect(self.host.clock.now())
+            self.state.wake.wait(_HUNGRY_SECONDS)
+            self.state.wake.clear()
+            self.collector.collect(self.node.clock.now())
             self.collector.release_slots()
         self.executor.close()
-        for hook in self.host.hooks:
+        for hook in self.state.hooks:
             hook.close()
         return not self.executor.running
 
+    def _publish_status(self) -> None:
+        now, report, circuit = self.node.monotonic(), self.status.report, self.gate.circuit
+        if now - self._reported_at > _REPORT_SECONDS:
+            report, self._reported_at = self.describe(), now
+        partitions = self.state.partitions.values()
+        self.status = TaskStatus(
+            ran_at=now,
+            ready=self.supervisor.phase is Phase.RUNNING or self.supervisor.dispensable,
+            report=report,
+            positions={each.id: (each.committed.offset, each.end) for each in partitions if each.committed},
+            purgeable=dict(self.member.read_for_good),
+            counts=self._counts.totals,
+            retries=self.failures.retries,
+            restarts=self.supervisor.restarts,
+            commits=self.member.commits,
+            commit_seconds=self.member.commit_seconds,
+            breaker_state=circuit.state if circuit else None,
+        )
+
     def _wait_and_poll(self, longest: float) -> None:
-        host, wake = self.host, self.host.wake
-        idle_for = time.monotonic() - max(self.intake.fetched_at, self._worked_at)
+        wake = self.state.wake
+        idle_for = self.node.monotonic() - max(self.intake.fetched_at, self._worked_at)
         patience = _BUSY_SECONDS if self.schedule.ready or self.failures.next_at() else idle_for / 10
         waits = [longest, max(patience, _SHORTEST_POLL), self.member.commit_due_in()]
         if (at := self.next_at()) is not None:
-            waits.append(max(at - self.host.clock.now(), 0))
+            waits.append(max(at - self.node.clock.now(), 0))
         wait = min(each for each in waits if each is not None)
         working = wake.is_set() or self.in_flight
         if working:
-            self._worked_at = time.monotonic()
+            self._worked_at = self.node.monotonic()
             wait = min(wait, _HUNGRY_SECONDS if self.intake.hungry else _BUSY_SECONDS)
-        if working or host.plan.node.kind == "source":  # A source's input does not come by a poll.
+        if working or self.node.kind == "source":  # A source's input does not come by a poll.
             wake.wait(wait)
             wake.clear()
             wait = 0
@@ -164,32 +191,28 @@ class StreamTask:
         due_in = self.member.commit_due_in()
         if due_in is None:
             return
-        finished = not self.in_flight and all(
-            partition.drained for partition in self.host.partitions.values()
-        )
-        if due_in == 0 or (finished and self.host.shared.settings.until_done):
+        finished = not self.in_flight and all(each.drained for each in self.state.partitions.values())
+        if due_in == 0 or (finished and self.node.services.settings.until_done):
             self.member.commit()
             if finished:
-                self.host.shared.news.set()
+                self.node.services.shutdown.may_be_done.set()
 
     def _drain(self, partitions: Collection[PartitionState]) -> None:
         """Calls that finish now need not be made again by the next owner."""
-        deadline = time.monotonic() + _REVOKE_SECONDS
+        deadline = self.node.monotonic() + _REVOKE_SECONDS
         while True:
             self.dispatcher.recall()
-            self.collector.collect(self.host.clock.now())
+            self.collector.collect(self.node.clock.now())
             self.collector.release_slots()
             running = [job for job in self.dispatcher.jobs if not job.abandoned and _touches(job, partitions)]
-            if not running or time.monotonic() > deadline:
-                self.host.wake.set()
+            if not running or self.node.monotonic() > deadline:
+                self.state.wake.set()
                 return
-            self.host.wake.wait(_HUNGRY_SECONDS)
-            self.host.wake.clear()
+            self.state.wake.wait(_HUNGRY_SECONDS)
+            self.state.wake.clear()
 
 
 def _touches(job: object, partitions: Collection[PartitionState]) -> bool:
     if isinstance(job, RecordBatch):
         return job.partition in partitions
-    return isinstance(job, Attempt) and any(
-        continuation.item.partition in partitions for continuation in job.continuations
-    )
+    return isinstance(job, Attempt) and any(each.item.partition in partitions for each in job.continuations)

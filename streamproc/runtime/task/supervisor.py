@@ -7,7 +7,7 @@ from typing import get_args
 from streamproc.model.errors import NodeFailed, describe
 from streamproc.resilience.policy import NodeDecision
 from streamproc.runtime.core import decisions
-from streamproc.runtime.core.context import Host
+from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import ControlJob, Job
 from streamproc.runtime.task.resources import Resources
 
@@ -22,11 +22,18 @@ class Phase(Enum):
 
 
 class Supervisor:
-    def __init__(self, host: Host, resources: Resources, submit: Callable[[Sequence[Job]], None]) -> None:
-        self._host = host
+    def __init__(
+        self,
+        node: NodeContext,
+        task: TaskState,
+        resources: Resources,
+        submit: Callable[[Sequence[Job]], None],
+    ) -> None:
+        self._node = node
+        self._task = task
         self._resources = resources
         self._submit = submit
-        self._options = host.plan.resilience
+        self._options = node.plan.resilience
         self._setup_at = 0.0
         self._setup_failures = 0
         self._has_run = False
@@ -41,16 +48,16 @@ class Supervisor:
 
     def why_held(self) -> str | None:
         """Why no item may start, for any reason but the gate."""
-        host = self._host
-        if host.shared.stopping.is_set():
+        node = self._node
+        if node.stopping:
             return "stopping"
         if self.phase is not Phase.RUNNING:
             if self._error is None:
                 return "starting"
             cause = decisions.described(self._error, self._where)
             return f"{'failed' if self.failure else 'restarting'} after {cause}"
-        reasons = (hook.blocked for hook in host.hooks)
-        steered = host.shared.control.why_held(host.plan.layout.stored_name)
+        reasons = (hook.blocked for hook in self._task.hooks)
+        steered = node.services.control.why_held(node.layout.stored_name)
         return steered or next(filter(None, reasons), None)
 
     def fail(self, error: BaseException, where: str = "") -> None:
@@ -66,7 +73,7 @@ class Supervisor:
                 self._spent = 0
 
     def tick(self, now: float, *, busy: bool) -> None:
-        if self._host.shared.stopping.is_set() and self.phase is not Phase.DRAINING:
+        if self._node.stopping and self.phase is not Phase.DRAINING:
             return
         if self.phase is Phase.WAITING and now >= self._setup_at:
             self.phase = Phase.OPENING
@@ -91,22 +98,22 @@ class Supervisor:
             return
         self._setup_failures += 1
         try:
-            delay = decisions.delay_of_next_setup(self._host, error, self._setup_failures)
+            delay = decisions.delay_of_next_setup(self._node, error, self._setup_failures)
         except NodeFailed as failure:
             self.phase, self.failure = Phase.ENDED, failure
         else:
-            self.phase, self._setup_at = Phase.WAITING, self._host.clock.now() + delay
+            self.phase, self._setup_at = Phase.WAITING, self._node.clock.now() + delay
 
     def _restart_or_end(self, now: float) -> None:
         assert self._error is not None
-        host, restart = self._host, self._options.node_restart
-        failure = decisions.failure_of_node(host, self._error, self._spent + 1, restart.max_restarts)
-        decision = decisions.ask(host.plan.policy.on_node_failure, failure, get_args(NodeDecision))
+        node, restart = self._node, self._options.node_restart
+        failure = decisions.failure_of_node(node, self._error, self._spent + 1, restart.max_restarts)
+        decision = decisions.ask(node.plan.policy.on_node_failure, failure, get_args(NodeDecision))
         if decision == "restart":
             self._spent += 1
             self.restarts += 1
             delay = restart.backoff.delay_for(self._spent)
-            decisions.announce_start(host, delay, self._error, self._where)
+            decisions.announce_start(node, delay, self._error, self._where)
             self._setup_at = now + delay
             self.close()
         else:
@@ -115,7 +122,7 @@ class Supervisor:
 
     def _closed(self, error: BaseException | None) -> None:
         if error is not None:
-            self._host.log.warning(
-                'node "%s" could not close a resource: %s', self._host.name, describe(error)
+            self._node.log.warning(
+                'node "%s" could not close a resource: %s', self._node.name, describe(error)
             )
         self.phase = Phase.ENDED if self.failure else Phase.WAITING

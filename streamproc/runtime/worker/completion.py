@@ -1,21 +1,16 @@
 """`--until-done`: judged from the committed offsets alone, so that every worker comes to the same answer."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Final
+from typing import Any
 
 from streamproc.broker.interface import Broker
+from streamproc.metadata.extra import BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
+from streamproc.runtime.core.services import Flushes
 from streamproc.topology.layout import Layout, NodeLayout
 from streamproc.topology.state_specs import WINDOWED
-
-# Keys of a checkpoint's `extra`.
-EXHAUSTED: Final = "exhausted"  # A source has given all there is. Its holder changes the value now and then.
-PROBLEMS: Final = "problems"  # What that source could not read.
-PROGRESS: Final = "progress"  # How much of it has been read, from 0 to 1.
-BUSY: Final = "busy"  # The node has more to write, even if it has read everything.
-FLUSHED: Final = "flushed"  # The partition had been read up to this offset when all its windows were closed.
 
 
 class Completion:
@@ -32,7 +27,7 @@ class Completion:
         counts: Mapping[str, int],
         nodes: Collection[str],
         *,
-        flushes: dict[str, Mapping[Partition, int]] | None = None,
+        flushes: Flushes | None = None,
         flush_all: bool = False,
     ) -> None:
         self._layout = layout
@@ -85,8 +80,7 @@ class Completion:
             self._ends = self._ends_at_start | self._broker.offsets(ours, "end")
         checkpoints = read_checkpoints(self._broker, node, partitions)
         left = sum(
-            max(self._ends[partition] - checkpoints.get(partition, Checkpoint(0)).offset, 0)
-            for partition in partitions
+            max(self._ends[each] - checkpoints.get(each, Checkpoint(0)).offset, 0) for each in partitions
         )
         self._most_left = max(self._most_left, left)
         self._share = 1 - left / self._most_left if left else 0.0
@@ -100,7 +94,7 @@ class Completion:
         ):
             return False
         if self._flushes is not None and node.kind in WINDOWED and self._input_is_over(node):
-            self._flushes[node.name] = ends = self._ends
+            self._flushes.request(node.name, ends := self._ends)
             busy |= any(checkpoints[each].extra.get(FLUSHED, -1) < ends[each] for each in partitions)
         return not busy
 

@@ -1,6 +1,5 @@
 """A worker's chores: publishing the layout and its reports, and purging what its nodes have read."""
 
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +8,10 @@ from typing import Final
 from streamproc.broker.interface import BrokerError, Producer
 from streamproc.metadata import control
 from streamproc.model.records import Partition, Row
-from streamproc.runtime.core.context import Shared
-from streamproc.runtime.task.reports import describe_worker
+from streamproc.runtime.core.services import Services
 from streamproc.runtime.task.stream_task import StreamTask
+from streamproc.runtime.worker.reports import describe_worker
+from streamproc.runtime.worker.rollout import Rollout
 
 REPORT_SECONDS: Final = 2.0
 _PURGE_SECONDS: Final = 30.0
@@ -20,15 +20,15 @@ _PURGE_SECONDS: Final = 30.0
 class Housekeeping:
     """Belongs to one thread. Its methods raise `BrokerError`, and can be called again."""
 
-    def __init__(self, shared: Shared, folder: Path) -> None:
-        self._shared = shared
-        self._rollout = shared.control
+    def __init__(self, services: Services, rollout: Rollout, folder: Path) -> None:
+        self._services = services
+        self._rollout = rollout
         self._folder = folder
-        self._name = f"{shared.worker_id}.{shared.settings.process}"
+        self._name = f"{services.worker_id}.{services.settings.process}"
         self._producer: Producer | None = None
         self._reported = False
         self._purged: dict[Partition, int] = {}
-        self._purged_at = time.monotonic()
+        self._purged_at = self._services.clock.monotonic()
 
     def publish_layout(self) -> None:
         if entries := self._rollout.due():
@@ -39,23 +39,25 @@ class Housekeeping:
             self._rollout.published()
 
     def report(self, tasks: Collection[StreamTask]) -> None:
-        nodes = {task.host.name: task.report for task in tasks if task.report}
+        nodes = {task.node.name: task.status.report for task in tasks if task.status.report}
         self._reported = True
-        entry = describe_worker(nodes, self._folder) | {"layout": self._rollout.id}
+        entry = describe_worker(nodes, self._folder, self._services.clock.now()) | {
+            "layout": self._rollout.id
+        }
         self._write(control.control_row(self._name, entry), control.WORKERS)
 
     def purge(self, tasks: Collection[StreamTask], *, at_once: bool = False) -> None:
-        if not at_once and time.monotonic() - self._purged_at < _PURGE_SECONDS:
+        if not at_once and self._services.clock.monotonic() - self._purged_at < _PURGE_SECONDS:
             return
-        self._purged_at = time.monotonic()
+        self._purged_at = self._services.clock.monotonic()
         behind = {
             partition: offset
             for task in tasks
-            for partition, offset in dict(task.member.read_for_good).items()
+            for partition, offset in task.status.purgeable.items()
             if offset > self._purged.get(partition, 0)
         }
         if behind:
-            self._shared.broker.purge(behind)
+            self._services.broker.purge(behind)
             self._purged |= behind
 
     def close(self) -> None:
@@ -66,9 +68,9 @@ class Housekeeping:
             self._producer.close()
 
     def _write(self, row: Row, partition: int) -> None:
-        producer = self._producer = self._producer or self._shared.broker.producer(None)
+        producer = self._producer = self._producer or self._services.broker.producer(None)
         try:
-            producer.write(self._shared.plan.layout.control_topic, [row], partition)
+            producer.write(self._services.plan.layout.control_topic, [row], partition)
             producer.commit()
         except BrokerError:
             self._producer = None

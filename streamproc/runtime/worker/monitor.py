@@ -11,12 +11,11 @@ from typing import Final, Self
 from streamproc.broker.interface import BrokerError
 from streamproc.metadata import control
 from streamproc.model.records import Partition
-from streamproc.runtime.core.context import Shared
+from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
-from streamproc.runtime.task.reports import memory_bytes
 from streamproc.runtime.task.stream_task import StreamTask
-from streamproc.runtime.task.supervisor import Phase
 from streamproc.runtime.worker.readings import node_samples
+from streamproc.runtime.worker.reports import memory_bytes
 from streamproc.telemetry import metrics, otlp
 from streamproc.telemetry.metrics import Metric, Sample
 from streamproc.telemetry.system import Shortages, disk_room
@@ -28,7 +27,10 @@ _LOOK_SECONDS: Final = 2.0
 
 
 class WorkerMonitor:
-    """It answers from its entry on, before the broker has been reached. `watch` gives it the nodes."""
+    """It answers from its entry on, before the broker has been reached. `watch` gives it the nodes.
+
+    Its threads need no lock: they read each task's frozen status, and walk over copies of the tables.
+    """
 
     def __init__(self, plan: Plan, settings: RunSettings, nodes: Sequence[NodePlan], data_dir: Path) -> None:
         self._plan = plan
@@ -36,7 +38,7 @@ class WorkerMonitor:
         self._names = [node.name for node in nodes]
         files = (getattr(node.node.spec, "path", None) for node in nodes if node.node.kind == "sink")
         self._folders = {data_dir, *(Path(file).absolute().parent for file in files if file)}
-        self._shared: Shared | None = None
+        self._services: Services | None = None
         self._tasks: Mapping[str, StreamTask] = {}
         self._seen: dict[str, StreamTask] = {}  # A node that has ended keeps its counters.
         self._ends: Mapping[Partition, int] = {}
@@ -62,20 +64,20 @@ class WorkerMonitor:
         self._stack.close()
 
     def started(self, task: StreamTask) -> None:
-        self._seen[task.host.name] = task
+        self._seen[task.node.name] = task
 
-    def watch(self, shared: Shared, tasks: Mapping[str, StreamTask]) -> None:
-        """Takes a thread until the worker stops. `loops` are the nodes that run at any moment."""
-        self._shared, self._tasks = shared, tasks
+    def watch(self, services: Services, tasks: Mapping[str, StreamTask]) -> None:
+        """Takes a thread until the worker stops. `tasks` are those that run at any moment."""
+        self._services, self._tasks = services, tasks
         shortages = Shortages(self._folders)
         while True:
             shortages.check(time.monotonic())
             if self._exported or self._settings.http:
                 # Not as the metrics are read: they matter most when the broker does not answer.
                 with suppress(BrokerError):
-                    held = [each for task in list(tasks.values()) for each in list(task.host.partitions)]
-                    self._ends = shared.broker.offsets(set(held), "end") if held else {}
-            if shared.stopping.wait(_LOOK_SECONDS):
+                    held = [each for task in list(tasks.values()) for each in task.status.positions]
+                    self._ends = services.broker.offsets(set(held), "end") if held else {}
+            if services.shutdown.requested.wait(_LOOK_SECONDS):
                 return
 
     def read(self, metric: Metric) -> Iterator[Sample]:
@@ -84,8 +86,8 @@ class WorkerMonitor:
             yield Sample(memory_bytes(), labels)
         elif metric is Metric.DISK_FREE:
             yield Sample(min(disk_room(folder).free for folder in self._folders), labels)
-        elif metric is Metric.HALTED and self._shared:
-            yield Sample(int(control.HALT in self._shared.control.entries), labels)
+        elif metric is Metric.HALTED and self._services:
+            yield Sample(int(control.HALT in self._services.control.entries), labels)
         else:
             for task in list(self._seen.values()):
                 yield from node_samples(task, metric, self._ends)
@@ -107,18 +109,18 @@ class WorkerMonitor:
         return last_exports
 
     def _health(self) -> tuple[HTTPStatus, bytes]:
-        ages = {name: time.monotonic() - task.ran_at for name, task in list(self._tasks.items())}
+        ages = {name: time.monotonic() - task.status.ran_at for name, task in list(self._tasks.items())}
         stuck = {name: age for name, age in ages.items() if age > STUCK_SECONDS}
         return _verdict([f'node "{name}" has been stuck for {age:.0f} s' for name, age in stuck.items()])
 
     def _readiness(self) -> tuple[HTTPStatus, bytes]:
-        if self._shared and self._shared.stopping.is_set():
+        if self._services and self._services.shutdown.requested.is_set():
             return _verdict(["the worker is stopping"])
         return _verdict([f'node "{name}" is not set up' for name in self._names if not self._is_ready(name)])
 
     def _is_ready(self, name: str) -> bool:
         task = self._seen.get(name)
-        return task is not None and (task.supervisor.phase is Phase.RUNNING or task.supervisor.dispensable)
+        return task is not None and task.status.ready
 
     def _metrics(self) -> tuple[HTTPStatus, bytes]:
         with self._page_lock:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Final
 
 from streamproc.model.records import Partition
-from streamproc.runtime.observe.counts import CommittedCounts
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.telemetry.metrics import Metric, Sample
 
@@ -20,15 +19,15 @@ _IN_THE_REPORT: Final = {
 
 
 def node_samples(task: StreamTask, metric: Metric, ends: Mapping[Partition, int]) -> Iterator[Sample]:
-    labels = {"topology": task.host.scope.topology, "node": task.host.name}
+    labels = {"topology": task.node.scope.topology, "node": task.node.name}
     if metric is Metric.ITEMS:
-        tally = next(each for each in task.host.hooks if isinstance(each, CommittedCounts))
-        for outcome, count in tally.totals.items():
+        for outcome, count in task.status.counts.items():
             yield Sample(count, labels | {"outcome": outcome.value})
-    elif metric is Metric.BREAKER_STATE and (circuit := task.gate.circuit):
-        current = circuit.state
+    elif metric is Metric.BREAKER_STATE and (current := task.status.breaker_state):
         for state in _BREAKER_STATES:
-            yield Sample(int(state == current), labels | {"breaker": circuit.settings.name, "state": state})
+            yield Sample(
+                int(state == current), labels | {"breaker": str(task.node.layout.breaker), "state": state}
+            )
     elif (value := _value(task, metric, ends)) is not None:
         yield Sample(value, labels)
 
@@ -36,19 +35,16 @@ def node_samples(task: StreamTask, metric: Metric, ends: Mapping[Partition, int]
 def _value(task: StreamTask, metric: Metric, ends: Mapping[Partition, int]) -> float | None:
     match metric:
         case Metric.RETRIES:
-            return task.failures.retries
+            return task.status.retries
         case Metric.RESTARTS:
-            return task.supervisor.restarts
+            return task.status.restarts
         case Metric.COMMITS:
-            return task.member.commits
+            return task.status.commits
         case Metric.COMMIT_TIME:
-            return task.member.commit_seconds
+            return task.status.commit_seconds
         case Metric.BLOCKED:
-            return int(bool(task.report.get("blocked")))
+            return int(bool(task.status.report.get("blocked")))
         case Metric.LAG:
-            return sum(
-                max(ends.get(partition.id, 0), partition.end) - partition.committed.offset
-                for partition in list(task.host.partitions.values())
-                if partition.committed
-            )
-    return task.report.get(_IN_THE_REPORT.get(metric, ""))
+            positions = task.status.positions.items()
+            return sum(max(ends.get(each, 0), read) - committed for each, (committed, read) in positions)
+    return task.status.report.get(_IN_THE_REPORT.get(metric, ""))

@@ -5,7 +5,6 @@ tell which, so it works beside the others, and publishes its layout only once th
 """
 
 import logging
-import time
 from contextlib import suppress
 from typing import Final
 
@@ -22,6 +21,7 @@ from streamproc.metadata.deployment import (
 )
 from streamproc.metadata.holdings import in_words, unread
 from streamproc.metadata.obstacles import Obstacles
+from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
 from streamproc.topology.plan import Plan
 
@@ -34,15 +34,16 @@ _WARN_SECONDS: Final = 300.0
 class Rollout(ControlView):
     """A worker's view of the control topic, which also knows where its own layout stands."""
 
-    def __init__(self, broker: Broker, plan: Plan) -> None:
+    def __init__(self, broker: Broker, plan: Plan, clock: WorkerClock) -> None:
         super().__init__(broker, plan.layout.name)
         self.id = fingerprint(plan.layout)
         self._broker = broker
         self._plan = plan
+        self._clock = clock
         self._deployed: Deployment | None = None
         self._stood_down: dict[str, str] = {}  # Why, by stored name.
         self._deploying = False
-        self._others_seen_at = self._looked_at = time.monotonic()
+        self._others_seen_at = self._looked_at = self._clock.monotonic()
         self._warn_at = self._looked_at + PRESENCE_SECONDS
 
     def admit(self) -> None:
@@ -51,7 +52,7 @@ class Rollout(ControlView):
         if deployed and deployed.id == self.id:
             return
         if deployed:
-            present = present_layouts(read_reports(self._broker, self._plan.layout.name), time.time())
+            present = present_layouts(read_reports(self._broker, self._plan.layout.name), self._clock.now())
             obstacles = Obstacles(self._broker, self._plan, deployed, self.entries, running=bool(present))
             beside = deployed.is_rolling_out_over(self.id, present)
             if problems := list(obstacles.to_running_together() if beside else obstacles):
@@ -78,7 +79,7 @@ class Rollout(ControlView):
 
     def published(self) -> None:
         self._deploying = False
-        self._others_seen_at = time.monotonic()
+        self._others_seen_at = self._clock.monotonic()
 
     def why_stood_down(self, node: str) -> str | None:
         """Why the node must leave its work to the workers of the deployed layout."""
@@ -106,19 +107,21 @@ class Rollout(ControlView):
         return reasons
 
     def _others_have_gone(self, deployed: Deployment) -> bool:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if now - self._looked_at < _LOOK_SECONDS:
             return False
         self._looked_at = now
-        if deployed.id in present_layouts(read_reports(self._broker, self._plan.layout.name), time.time()):
+        if deployed.id in present_layouts(
+            read_reports(self._broker, self._plan.layout.name), self._clock.now()
+        ):
             self._others_seen_at = now
         return now - self._others_seen_at > PRESENCE_SECONDS
 
     def _warn_of_stranded(self, deployed: Deployment) -> None:
         """The last old worker may have stopped before it had emptied a removed node's topic."""
-        if not deployed.retired or time.monotonic() < self._warn_at:
+        if not deployed.retired or self._clock.monotonic() < self._warn_at:
             return
-        self._warn_at = time.monotonic() + _WARN_SECONDS
+        self._warn_at = self._clock.monotonic() + _WARN_SECONDS
         for node in deployed.retired:
             with suppress(BrokerError):
                 given_up = dropped_key(node.stored_name) in self.entries

@@ -5,8 +5,9 @@ from pathlib import Path
 from streamproc.broker.interface import Broker
 from streamproc.fleet import Fleet
 from streamproc.metadata.provision import create_missing, needed_topics, topic_problems
+from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
-from streamproc.runtime.core.context import Shared
+from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.worker.rollout import Rollout
 from streamproc.topology.plan import NodePlan, Plan
@@ -27,8 +28,14 @@ def chosen_nodes(plan: Plan, settings: RunSettings) -> list[NodePlan]:
 
 
 def prepare(
-    plan: Plan, settings: RunSettings, broker: Broker, fleet: Fleet, worker_id: str, state_dir: Path | None
-) -> Shared:
+    plan: Plan,
+    settings: RunSettings,
+    broker: Broker,
+    fleet: Fleet,
+    worker_id: str,
+    state_dir: Path | None,
+    clock: WorkerClock,
+) -> tuple[Services, Rollout]:
     """Creates nothing if the topology is refused."""
     layout = plan.layout
     specs, counts = needed_topics(broker, layout)
@@ -36,7 +43,7 @@ def prepare(
         raise DefinitionError(*problems)
     if layout.control_topic not in counts:
         counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
-    control = Rollout(broker, plan)
+    control = Rollout(broker, plan, clock)
     try:
         read_only = {topic for node in layout.nodes for topic in node.user_topics}
         read_only -= {spec.name for spec in specs}
@@ -47,4 +54,6 @@ def prepare(
     except BaseException:
         control.close()
         raise
-    return Shared(plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits)
+    return Services(
+        plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits, clock
+    ), control

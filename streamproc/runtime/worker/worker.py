@@ -18,8 +18,9 @@ from streamproc.broker.interface import BrokerError, BrokerUnavailable, WriteFai
 from streamproc.broker.settings import Connection, open_broker
 from streamproc.fleet import open_fleet
 from streamproc.metadata import control
+from streamproc.model.clock import SystemClock
 from streamproc.model.errors import NodeFailed, StreamprocError, describe
-from streamproc.runtime.core.context import Shared
+from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.completion import Completion
@@ -27,6 +28,7 @@ from streamproc.runtime.worker.garbage import rare_collections
 from streamproc.runtime.worker.housekeeping import REPORT_SECONDS, Housekeeping
 from streamproc.runtime.worker.identity import worker_id
 from streamproc.runtime.worker.monitor import WorkerMonitor
+from streamproc.runtime.worker.rollout import Rollout
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.plan import NodePlan, Plan
 
@@ -64,8 +66,8 @@ def run_worker(
         fleet = open_fleet(connection.redis_url, None if connection.brokers else connection.data_dir)
         stack.callback(fleet.close)
         state_dir = connection.data_dir / "state" / plan.layout.name / f"{name}.{settings.process}"
-        shared = prepare(plan, settings, broker, fleet, name, state_dir)
-        worker = Worker(shared, nodes, connection.data_dir, on_progress)
+        services, rollout = prepare(plan, settings, broker, fleet, name, state_dir, SystemClock())
+        worker = Worker(services, rollout, nodes, connection.data_dir, on_progress)
         try:
             return worker.run(monitor)
         finally:
@@ -75,9 +77,15 @@ def run_worker(
 
 class Worker:
     def __init__(
-        self, shared: Shared, nodes: Sequence[NodePlan], folder: Path, on_progress: OnProgress | None
+        self,
+        services: Services,
+        rollout: Rollout,
+        nodes: Sequence[NodePlan],
+        folder: Path,
+        on_progress: OnProgress | None,
     ) -> None:
-        self._shared = shared
+        self._services = services
+        self._rollout = rollout
         self._nodes = nodes
         self._folder = folder
         self._on_progress = on_progress
@@ -95,24 +103,24 @@ class Worker:
         return any(thread.is_alive() for thread in self._threads)
 
     def run(self, monitor: WorkerMonitor) -> Ending:
-        shared, cancellation = self._shared, self._shared.plan.context.cancellation
+        services, cancellation = self._services, self._services.plan.context.cancellation
         completion = None
-        if shared.settings.until_done:
+        if services.settings.until_done:
             names = [node.name for node in self._nodes]
             completion = Completion(
-                shared.broker,
-                shared.plan.layout,
-                shared.partition_counts,
+                services.broker,
+                services.plan.layout,
+                services.partition_counts,
                 names,
-                flushes=shared.flushes,
-                flush_all=shared.settings.flush,
+                flushes=services.flushes,
+                flush_all=services.settings.flush,
             )
         nodes = [self._spawn(node.name, partial(self._run_node, node, monitor)) for node in self._nodes]
         self._spawn("watch", partial(self._watch, completion))
         self._spawn("chores", self._keep_house)
-        self._spawn("monitor", partial(monitor.watch, shared, self.tasks))
+        self._spawn("monitor", partial(monitor.watch, services, self.tasks))
         try:
-            while not shared.stopping.wait(_WATCH_SECONDS) and not cancellation.is_set():
+            while not services.shutdown.requested.wait(_WATCH_SECONDS) and not cancellation.is_set():
                 pass
         finally:
             self._stop()
@@ -123,22 +131,22 @@ class Worker:
             raise self._errors[0]
         if any(thread.is_alive() for thread in nodes):
             log.warning("the grace period is over; what has not been committed will run again")
-        halt = shared.control.entries.get(control.HALT)
+        halt = services.control.entries.get(control.HALT)
         return Ending(
             self._done,
             halt["reason"] if halt else None,
-            list(dict.fromkeys([*shared.problems, *(completion.problems if completion else ())])),
+            list(dict.fromkeys([*services.shutdown.problems, *(completion.problems if completion else ())])),
             self._calls_left or self.threads_alive,
         )
 
     def _run_node(self, plan: NodePlan, monitor: WorkerMonitor) -> None:
         """A node that a later deploy has retired leaves its group, or its partitions would stall."""
-        shared = self._shared
-        stood_down = partial(shared.control.why_stood_down, plan.layout.stored_name)
-        while not shared.stopping.is_set() and plan.name not in self._given_up:
+        services = self._services
+        stood_down = partial(self._rollout.why_stood_down, plan.layout.stored_name)
+        while not services.shutdown.requested.is_set() and plan.name not in self._given_up:
             if reason := stood_down():
                 log.info('node "%s" is %s', plan.name, reason)
-                while stood_down() and not shared.stopping.wait(_WATCH_SECONDS):
+                while stood_down() and not services.shutdown.requested.wait(_WATCH_SECONDS):
                     pass
             else:
                 self._serve(plan, monitor, stood_down)
@@ -148,7 +156,7 @@ class Worker:
             return
         monitor.started(task)
         try:
-            while not (self._shared.stopping.is_set() or task.supervisor.failure or stood_down()):
+            while not (self._services.shutdown.requested.is_set() or task.supervisor.failure or stood_down()):
                 task.run_once()
             if failure := task.supervisor.failure:
                 self._node_failed(failure, dispensable=task.supervisor.dispensable)
@@ -163,31 +171,31 @@ class Worker:
             self._calls_left |= not task.close(self._deadline(_CLOSING_SHARE - 0.1))
 
     def _start_node(self, plan: NodePlan) -> StreamTask | None:
-        while not self._shared.stopping.is_set():
+        while not self._services.shutdown.requested.is_set():
             try:
-                self.tasks[plan.name] = StreamTask(self._shared, plan)
+                self.tasks[plan.name] = StreamTask(self._services, plan)
                 return self.tasks[plan.name]
             except BrokerUnavailable as error:
                 log.warning('node "%s" will try again: %s', plan.name, error)
-                self._shared.stopping.wait(1)
+                self._services.shutdown.requested.wait(1)
         return None
 
     def _node_failed(self, failure: NodeFailed, *, dispensable: bool) -> None:
         if not dispensable:
             return self._stop(failure)
         log.error("%s; as its policy says, the worker goes on without it", failure)
-        self._shared.problems.append(str(failure))
+        self._services.shutdown.problems.append(str(failure))
         self._given_up.add(failure.node)
         return self._stop(failure) if len(self._given_up) == len(self._nodes) else None
 
     def _watch(self, completion: Completion | None) -> None:
-        shared, checked_at = self._shared, 0.0
-        with closing(shared.control):
-            while not shared.stopping.is_set():
-                news = shared.news.wait(_WATCH_SECONDS)
-                shared.news.clear()
+        services, checked_at = self._services, 0.0
+        with closing(services.control):
+            while not services.shutdown.requested.is_set():
+                news = services.shutdown.may_be_done.wait(_WATCH_SECONDS)
+                services.shutdown.may_be_done.clear()
                 with suppress(BrokerUnavailable):
-                    shared.control.refresh()
+                    services.control.refresh()
                     if completion and (news or time.monotonic() - checked_at > _COMPLETION_SECONDS):
                         checked_at = time.monotonic()
                         self._check(completion)
@@ -196,19 +204,19 @@ class Worker:
         self._done = completion.is_done(self._given_up)
         if self._on_progress:
             self._on_progress(*completion.progress)
-        if self._done or control.HALT in self._shared.control.entries:
+        if self._done or control.HALT in self._services.control.entries:
             self._stop()
 
     def _keep_house(self) -> None:
         seen: dict[str, StreamTask] = {}
-        with closing(Housekeeping(self._shared, self._folder)) as chores:
+        with closing(Housekeeping(self._services, self._rollout, self._folder)) as chores:
             wait = 0.0
             while True:
                 ended = self._nodes_ended.wait(wait)
                 seen |= dict(self.tasks)
                 try:
                     chores.publish_layout()
-                    if wait and not self._shared.stopping.is_set():
+                    if wait and not self._services.shutdown.requested.is_set():
                         chores.report(list(self.tasks.values()))
                     chores.purge(seen.values(), at_once=ended)
                 except (BrokerUnavailable, WriteFailed) as error:
@@ -236,11 +244,11 @@ class Worker:
             if error is not None:
                 self._errors.append(error)
             self._stopped_at = self._stopped_at or time.monotonic()
-        self._shared.stopping.set()
-        self._shared.news.set()
+        self._services.shutdown.requested.set()
+        self._services.shutdown.may_be_done.set()
 
     def _deadline(self, share: float) -> float:
-        grace = max(self._shared.settings.grace, _LEAST_GRACE)
+        grace = max(self._services.settings.grace, _LEAST_GRACE)
         return (self._stopped_at or time.monotonic()) + grace * share
 
     def _join(self, threads: Sequence[threading.Thread]) -> None:

@@ -2,7 +2,6 @@ import orjson
 import pytest
 
 from streamproc import Backoff, Chunk, ItemRetry, Session, Topology, Tumbling
-from streamproc.runtime.task.reports import describe_node
 from streamproc.testing import Driver, FakeClock
 from tests.runtime.state.support import count, counting, event, results
 
@@ -20,12 +19,10 @@ def test_a_silent_partition_holds_windows_open_and_is_named():
         send_to(driver, 0, 1, 50)
         driver.advance(3600)
         assert results(driver) == []
-        assert describe_node(driver._tasks[-1])["notes"] == [
-            "windows wait for in[1], which has no watermark yet"
-        ]
+        assert driver._tasks[-1].describe()["notes"] == ["windows wait for in[1], which has no watermark yet"]
         send_to(driver, 1, 12)
         assert results(driver) == [("k", 0, 10, 1)]
-        report = describe_node(driver._tasks[-1])
+        report = driver._tasks[-1].describe()
         assert (report["watermark"], report["notes"]) == (
             12,
             ["windows wait for in[1], which is at 1970-01-01T00:00:12Z"],

@@ -17,7 +17,7 @@ async def async_total(number, ctx):
 
 
 def stored(driver):
-    (manager,) = (each for each in driver._tasks[0].host.hooks if isinstance(each, StateManager))
+    (manager,) = (each for each in driver._tasks[0].state.hooks if isinstance(each, StateManager))
     return list(manager.stores[0].scan(DATA_START, DATA_END))
 
 

@@ -43,14 +43,14 @@ class Unruly(Driver):
         super()._start()
         self.brake = Brake()
         for task in self._tasks:
-            task.host.hooks.append(self.brake)
+            task.state.hooks.append(self.brake)
 
     def feed(self, topic, partition, events):
         self._producer.write(topic, [(orjson.dumps(e), e["k"].encode(), 1, None) for e in events], partition)
         self._producer.commit()
 
     def stumble(self, chance):
-        held = sorted(partition for task in self._tasks for partition in task.host.partitions)
+        held = sorted(partition for task in self._tasks for partition in task.state.partitions)
         if chance.random() < 0.3:
             self.brake.held = {partition for partition in held if chance.random() < 0.25}
         self.clock.time += chance.choice([0, 0, 1])

@@ -1,4 +1,4 @@
-"""What this worker has committed. A partition's own counts include those of the partition's earlier owners."""
+"""What this worker has committed. A partition's own counts include those of its earlier owners."""
 
 from collections import Counter
 
@@ -10,16 +10,18 @@ from streamproc.runtime.core.seams import CommitHook
 class CommittedCounts(CommitHook):
     def __init__(self) -> None:
         self._counted: dict[PartitionState, Counter[Outcome]] = {}
-        self.totals = dict.fromkeys(Outcome, 0)  # Any thread may read it.
+        self.totals = dict.fromkeys(Outcome, 0)  # Replaced and never changed, for the status.
 
     def assigned(self, partition: PartitionState) -> None:
-        self._counted[partition] = partition.counts.copy()
+        self._counted[partition] = Counter(partition.counts)
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         del self._counted[partition]
 
     def committed(self) -> None:
+        totals = dict(self.totals)
         for partition, counted in self._counted.items():
             for outcome, count in partition.counts.items():
-                self.totals[outcome] += count - counted[outcome]
+                totals[outcome] += count - counted[outcome]
                 counted[outcome] = count
+        self.totals = totals

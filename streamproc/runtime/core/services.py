@@ -1,0 +1,63 @@
+"""What the nodes of one worker share. Any thread may use all of it."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from streamproc.broker.interface import Broker
+from streamproc.fleet import Fleet
+from streamproc.metadata.control import ControlView
+from streamproc.model.clock import WorkerClock
+from streamproc.model.records import Partition
+from streamproc.runtime.core.settings import RunSettings
+from streamproc.topology.plan import Plan
+
+
+class Shutdown:
+    """Whether the worker is to end, and what it then has to say."""
+
+    def __init__(self) -> None:
+        self.requested = threading.Event()
+        self.may_be_done = threading.Event()  # A node has committed all that it had.
+        # They make `--until-done` exit with 1. Threads only append, and it is read once they have ended.
+        self.problems: list[str] = []
+
+
+class PoisonPills:
+    """The search for a record that kills the process, in which all nodes take turns."""
+
+    def __init__(self) -> None:
+        self.alone = threading.Lock()  # Held while a suspect item runs.
+        self.found = 0  # No lock: readers only ask whether it has changed.
+
+
+class Flushes:
+    """The windowed nodes that are to close all their windows, once they have read this far."""
+
+    def __init__(self) -> None:
+        # No lock: one thread replaces whole entries, and never changes one.
+        self._ends: dict[str, Mapping[Partition, int]] = {}
+
+    def request(self, node: str, ends: Mapping[Partition, int]) -> None:
+        self._ends[node] = ends
+
+    def ends_of(self, node: str) -> Mapping[Partition, int] | None:
+        return self._ends.get(node)
+
+
+@dataclass(frozen=True)
+class Services:
+    plan: Plan
+    settings: RunSettings
+    broker: Broker
+    fleet: Fleet
+    control: ControlView
+    worker_id: str
+    state_dir: Path | None  # This worker's alone. `None` keeps state in memory.
+    partition_counts: Mapping[str, int]  # As they were at start.
+    record_limits: Mapping[str, int]
+    clock: WorkerClock
+    shutdown: Shutdown = field(default_factory=Shutdown)
+    poison_pills: PoisonPills = field(default_factory=PoisonPills)
+    flushes: Flushes = field(default_factory=Flushes)

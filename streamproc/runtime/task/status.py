@@ -1,0 +1,79 @@
+"""What a stream task shows to other threads, and through them to `status`, the console and the metrics."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Final
+
+from streamproc.metadata.dead_letters import clip
+from streamproc.model.errors import describe
+from streamproc.model.records import Outcome, Partition
+from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.items import Item, Status
+from streamproc.runtime.core.jobs import Attempt
+from streamproc.runtime.executors.executor import Executor
+
+_ITEMS_SHOWN: Final = 20
+_TEXT_BYTES: Final = 300
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    """The loop makes a new one in each `run_once` and never changes it, so readers need no lock."""
+
+    ran_at: float  # On the worker's monotonic clock.
+    ready: bool = False
+    report: Mapping[str, Any] = field(default_factory=dict)  # From `describe_node`.
+    # For each partition: the committed offset, and the next to read.
+    positions: Mapping[Partition, tuple[int, int]] = field(default_factory=dict)
+    purgeable: Mapping[Partition, int] = field(default_factory=dict)  # Our own topics, up to here.
+    counts: Mapping[Outcome, int] = field(default_factory=dict)  # These are of this worker alone.
+    retries: int = 0
+    restarts: int = 0
+    commits: int = 0
+    commit_seconds: float = 0.0
+    breaker_state: str | None = None
+
+
+def describe_node(
+    node: NodeContext, task: TaskState, executor: Executor, blocked: str | None
+) -> dict[str, Any]:
+    """The node's part of a worker's report. It looks at every unsettled item, so it is made less often."""
+    partitions = task.partitions.values()
+    items = [item for partition in partitions for item in partition.items.values()]
+    # A retry that is due still waits while a slow call holds its slot.
+    attempts = [job for job in list(executor.queue) if isinstance(job, Attempt)]
+    queued = {each.item for job in attempts for each in job.continuations}
+    failed = (item for item in items if item.error is not None)
+    waiting = [item for item in failed if item.status is not Status.RUNNING or item in queued]
+    limit = node.plan.resilience.node_restart.max_replay_window
+    full = [each for each in partitions if each.stalled and each.backlog and len(each.window)]
+    report: dict[str, Any] = {
+        "partitions": [str(each.id) for each in partitions],
+        "blocked": blocked or (f"the replay window of {full[0].id} is full" if full and waiting else None),
+        "running": len(executor.running),
+        "waiting_retry": len(waiting),
+        "unsettled": len(items),
+        "window_fill": max((len(each.window) / limit for each in partitions), default=0),
+        "oldest_unsettled": node.clock.now() - min(item.since for item in items) if items else 0,
+        "waiting": [_describe_item(item) for item in islice(waiting, _ITEMS_SHOWN)],
+        "notes": [],
+    }
+    for hook in task.hooks:
+        facts = dict(hook.report())
+        if note := facts.pop("note", None):
+            report["notes"].append(note)
+        report |= facts
+    return report
+
+
+def _describe_item(item: Item) -> dict[str, Any]:
+    assert item.error is not None
+    key = item.message.key()
+    return {
+        "partition": str(item.partition.id),
+        "offset": item.offset,
+        "key": None if key is None else key[:_TEXT_BYTES].decode(errors="backslashreplace"),
+        "attempts": item.attempts,
+        "error": clip(describe(item.error), _TEXT_BYTES),
+    }
