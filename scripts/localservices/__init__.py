@@ -7,12 +7,13 @@ from localservices.errors import ServiceError
 from localservices.kafka import KafkaCluster, KafkaNode
 from localservices.ports import free_port
 from localservices.probes import kafka_answers, redis_answers
-from localservices.redis import RedisServer
+from localservices.redis import RedisSentinel, RedisServer
 from localservices.tools import run_tool
 
 __all__ = [
     "KafkaCluster",
     "KafkaNode",
+    "RedisSentinel",
     "RedisServer",
     "ServiceError",
     "free_port",

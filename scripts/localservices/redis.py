@@ -39,3 +39,16 @@ class RedisServer(Server):
 
     def __exit__(self, *exception: object) -> None:
         self.kill()
+
+
+class RedisSentinel(RedisServer):
+    """`config` has the lines of its sentinel.conf, such as `sentinel monitor main 127.0.0.1 6379 1`."""
+
+    def __init__(self, directory: Path, config: Sequence[str], *, args: Sequence[str] = ()) -> None:
+        super().__init__(directory, args=args)
+        self._config = self.directory / "sentinel.conf"  # It keeps what it learns there.
+        self._config.write_text("".join(f"{line}\n" for line in config))
+
+    def _prepare(self) -> list[str]:
+        program, *options = super()._prepare()
+        return [program, str(self._config), "--sentinel", *options]

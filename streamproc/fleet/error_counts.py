@@ -21,8 +21,9 @@ class ErrorCounts:
         self._lock = threading.Lock()
         self._own: dict[str, Count] = {}
         self._leaving: set[str] = set()  # Still in `_own`, until their last count is stored.
-        self._stored: dict[str, Count] = {}
-        self.known: Mapping[str, Count] = {}  # By partition. It is replaced, never changed.
+        self._stored: dict[str, Count] = {}  # Only syncs touch it, and the fleet makes one at a time.
+        # By partition. It is replaced and never changed, so the node's loop reads it without the lock.
+        self.known: Mapping[str, Count] = {}
 
     def publish(self, partition: str, count: Count) -> None:
         """Only for committed rows: any others may be read again."""

@@ -14,6 +14,7 @@ from streamproc.fleet.error_counts import ErrorCounts
 from streamproc.fleet.limiters import Limiter, SharedLimiter
 from streamproc.fleet.store import SYNC_INTERVAL, FleetStore, StoreUnavailable
 from streamproc.model.errors import describe
+from streamproc.model.side_thread import SideThread
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _RECONNECT_INTERVAL: Final = 0.5
+_CLOSE_SECONDS: Final = 1.0
 
 
 class _Shared(Protocol):
@@ -48,10 +50,12 @@ class Fleet:
         self._limiters: dict[str, Limiter] = {}
         self._shared: list[_Shared] = []
         self._lock = threading.RLock()  # Guards the above, and is held while the store is in use.
+        # No lock, so that no node waits for the store: appends are atomic, and only a sync takes from it.
         self._forgotten: deque[_Shared] = deque()
         self._closing = threading.Event()
-        self._thread: threading.Thread | None = None
-        self.connected = True  # False while a configured store cannot be reached.
+        self._thread: SideThread | None = None
+        # False while a configured store cannot be reached. Written under the lock; a stale read is harmless.
+        self.connected = True
 
     @cached_property
     def store(self) -> FleetStore | None:
@@ -106,14 +110,17 @@ class Fleet:
         """They are handed over once more, at the next sync."""
         self._forgotten.append(counts)
 
-    def close(self) -> None:
-        """Hand over the last news, unless the store is out of reach."""
+    def close(self, seconds: float = _CLOSE_SECONDS) -> None:
+        """Hand over the last news, unless the store is out of reach or takes longer than that."""
+        if self._closing.is_set():
+            return
         self._closing.set()
         if self._thread:
-            self._thread.join()
-            self._thread = None
-            if self.connected:
-                self._sync_all()
+            self._thread.close(seconds)  # The thread closes the store, so never under a call of its own.
+        else:
+            self._close_store()
+
+    def _close_store(self) -> None:
         if store := vars(self).get("store") or vars(self).get("_redis"):
             store.close()
 
@@ -127,12 +134,15 @@ class Fleet:
             shared.go_alone()
         self._shared.append(shared)
         if not self._thread:
-            self._thread = threading.Thread(target=self._keep_syncing, name="streamproc-fleet", daemon=True)
-            self._thread.start()
+            self._thread = SideThread("fleet")
+            self._thread.submit(self._keep_syncing)
 
     def _keep_syncing(self) -> None:
         while not self._closing.wait(SYNC_INTERVAL if self.connected else _RECONNECT_INTERVAL):
             self._sync_all()
+        if self.connected:
+            self._sync_all()
+        self._close_store()
 
     def _sync_all(self) -> None:
         with self._lock:

@@ -1,7 +1,9 @@
 import logging
 import subprocess
 import sys
+import threading
 import time
+import traceback
 
 import pytest
 
@@ -67,6 +69,37 @@ def test_a_bad_url_is_refused_without_being_repeated(join, url):
     with pytest.raises(DefinitionError, match="Redis URL") as refusal:
         breaker(join(url), "crm")
     assert "sesame" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis+sentinel://:sesame@127.0.0.1:1",
+        "redis+sentinel://:sesame@/main",
+        "redis+sentinel://:sesame@127.0.0.1:1,/main",
+        "redis+sentinel://:sesame@127.0.0.1:port/main",
+        "redis+sentinel://:sesame@127.0.0.1:1/main/first",
+        "redis+sentinel://me:1/sesame@127.0.0.1:1",
+        "redis+sentinel://127.0.0.1:1/main?sentinel_pasword=sesame",
+        "redis+sentinel://:sesame@127.0.0.1:1/main?ssl_ca_certs=ca.pem",
+        "sentinel://:sesame@127.0.0.1:1/main",
+    ],
+)
+def test_a_bad_sentinel_url_is_refused_with_the_right_form(join, url):
+    with pytest.raises(DefinitionError, match=r"write redis\+sentinel://.*/master-name") as refusal:
+        _ = join(url).store
+    assert "sesame" not in "".join(traceback.format_exception(refusal.value))
+
+
+def test_closing_does_not_wait_for_a_frozen_redis(join, private_redis):
+    fleet = join(f"{private_redis.url}?socket_timeout=3600")  # Far longer than this test may take.
+    breaker(fleet, "crm")
+    syncing = {each for each in threading.enumerate() if each.name == "streamproc-fleet"}
+    private_redis.freeze()
+    fleet.close()
+    assert any(each.is_alive() for each in syncing)
+    private_redis.thaw()
+    wait_until(lambda: not any(each.is_alive() for each in syncing), what="the fleet's thread to end")
 
 
 def test_a_fleet_that_nobody_uses_imports_and_starts_nothing(tmp_path):
