@@ -25,6 +25,11 @@ class Cron:
             ) from None
 
     def after(self, now: float) -> float:
+        """The first time that is later than `now`."""
         from cronsim import CronSim
 
-        return next(CronSim(self._expression, datetime.fromtimestamp(now, self._zone))).timestamp()
+        times = (
+            each.timestamp() for each in CronSim(self._expression, datetime.fromtimestamp(now, self._zone))
+        )
+        # A fixed time of day means its first coming, which is past during the hour that autumn repeats.
+        return next(time for time in times if time > now)
