@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Final, TypeVar
 
 from chaos.brokers import SESSION_MS, Brokers
@@ -23,13 +24,20 @@ _USUAL_WORKERS: Final = 3
 
 class Faults:
     def __init__(
-        self, name: str, workers: Sequence[Worker], brokers: Brokers, redis: RedisServer, service: Service
+        self,
+        name: str,
+        workers: Sequence[Worker],
+        brokers: Brokers,
+        redis: RedisServer,
+        service: Service,
+        archive: Path,
     ) -> None:
         self._name = name
         self._workers = workers
         self._brokers = brokers
         self._redis = redis
         self._service = service
+        self._archive = archive
         self._parked = list(workers[_USUAL_WORKERS:])
         self._redis_down = False
 
@@ -44,6 +52,9 @@ class Faults:
             "coordinator loss": self._lose_coordinator,
             "Redis loss": self._lose_redis,
             "outage": self._outage,
+            "black hole": self._cut_network,
+            "lost replies": self._cut_network,
+            "full disk": self._fill_disk,
         }
         return courses[fault.kind](fault)
 
@@ -118,6 +129,42 @@ class Faults:
         yield STRUCK
         yield _after(0.5 + fault.length * 2)
         self._service.down = False
+
+    def _cut_network(self, fault: Fault) -> Course:
+        """Between one worker and all brokers, or one of them. With lost replies, its requests still act."""
+        yield self._connected
+        network = _one_of(self._connected(), fault).network
+        ports, before = network.broker_ports, network.swallowed
+        choices = [*([ports] * len(ports)), *([port] for port in ports)]
+        network.cut(
+            choices[int(fault.target * 1000) % len(choices)],
+            ["replies"] if fault.kind == "lost replies" else ["requests", "replies"],
+        )
+        yield lambda: network.swallowed > before
+        yield STRUCK
+        yield _after(_SESSION * (0.75 + 4 * fault.length))  # Up to twice a transaction's timeout and more.
+        network.heal()
+
+    def _fill_disk(self, fault: Fault) -> Course:
+        """For all workers, until it has stopped one. Either no file can grow, or the archive's line tears."""
+        yield self._archive.exists
+        room = 0 if fault.target < 0.5 else self._archive.stat().st_size + int(fault.length * 1000)
+        before = sum(worker.full_disk_stops for worker in self._workers)
+
+        def has_stopped_one() -> bool:
+            if sum(worker.full_disk_stops for worker in self._workers) > before:
+                return True
+            for worker in self._workers:  # Again and again, because other faults start new ones.
+                worker.limit_files(room)
+            return False
+
+        yield has_stopped_one
+        for worker in self._workers:
+            worker.limit_files(None)
+        yield STRUCK
+
+    def _connected(self) -> list[Worker]:
+        return [each for each in self._at_work() if each.network.whole]
 
     def _at_work(self) -> list[Worker]:
         """To hit a worker that has no partitions yet would prove little."""

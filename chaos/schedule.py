@@ -17,6 +17,9 @@ OTHER_FAULTS = (
     "Redis loss",
     "outage",
     "wiped state",
+    "black hole",
+    "lost replies",
+    "full disk",
 )
 HAND = 1 + len(OTHER_FAULTS)
 

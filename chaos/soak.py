@@ -18,6 +18,7 @@ from chaos.checker import Evidence, Rows, check
 from chaos.conductor import OUTPUTS, Conductor
 from chaos.faults import Faults
 from chaos.feed import DISORDER_MS, PARTITIONS, WINDOW_MS, Feed
+from chaos.network import Network
 from chaos.schedule import Fault
 from chaos.service import Service
 from chaos.workers import Commands, Worker
@@ -61,12 +62,13 @@ class Soak:
             stack.enter_context(repeating(service.handle_request, 0))
             reader = stack.enter_context(closing(self._brokers.reader(self._topics(OUTPUTS), PARTITIONS)))
             progress, commands = Progress(reader), self._commands(redis, service)
-            workers = [Worker(commands, number) for number in range(4)]
+            ports = [node.ports["PLAINTEXT"] for node in self.cluster.nodes]
+            workers = [Worker(commands, n, stack.enter_context(closing(Network(ports)))) for n in range(4)]
             for worker in workers:
                 stack.callback(worker.kill)
             for worker in workers[:3]:
                 worker.start()
-            faults = Faults(self._name, workers, self._brokers, redis, service)
+            faults = Faults(self._name, workers, self._brokers, redis, service, self._file)
             conductor = Conductor(faults, workers, progress, self.say)
             with (
                 repeating(lambda: feed.top_up(progress.counts["enriched"]), 0.2),

@@ -2,19 +2,25 @@
 
 import json
 import os
+import re
+import resource
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from chaos.background import SoakFailed
+from chaos.network import Network
 
 ROOT = Path(__file__).parent.parent
 GRACE = 10
 _EXIT_SECONDS = 60
+_SCRIBE_SECONDS = 5
+_FULL_DISK = re.compile(r"^error: .*File too large.*free ", re.MULTILINE)
 _FINISH_SECONDS = 600  # Many deaths in a row leave a node taking one item at a time.
 
 
@@ -28,6 +34,7 @@ class Commands:
         self._env = {**os.environ, **env, "PYTHONPATH": str(ROOT), "PYTHONFAULTHANDLER": "1"}
         self._params = params
         self._module = module
+        self._scribes: dict[str, subprocess.Popen[bytes]] = {}
 
     def worker(self, life: str, *options: str, stdout: int | None = None) -> "subprocess.Popen[bytes]":
         params = [f"--param={name}={value}" for name, value in {**self._params, "worker": life}.items()]
@@ -55,14 +62,22 @@ class Commands:
         return output
 
     def failure(self, log: str, what: str) -> SoakFailed:
-        return SoakFailed(
-            f"{log} {what}:\n{(self.folder / f'{log}.log').read_text(errors='replace')[-3000:]}"
-        )
+        return SoakFailed(f"{log} {what}:\n{self.end_of_log(log)}")
+
+    def end_of_log(self, log: str) -> str:
+        """Of a process that has ended, all of it has been written first."""
+        with suppress(subprocess.TimeoutExpired):
+            self._scribes[log].wait(_SCRIBE_SECONDS)
+        return (self.folder / f"{log}.log").read_text(errors="replace")[-3000:]
 
     def _spawn(
         self, module: str, arguments: list[str], log: str, stdout: int | IO[bytes] | None = None
     ) -> "subprocess.Popen[bytes]":
-        with (self.folder / f"{log}.log").open("ab") as output:
+        # Another process writes the log, so that it goes on when this one's disk is full.
+        with (self.folder / f"{log}.log").open("ab") as file:
+            scribe = self._scribes[log] = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+        assert scribe.stdin
+        with scribe.stdin as output:
             return subprocess.Popen(
                 [sys.executable, "-m", module, *arguments],
                 cwd=self.folder,
@@ -76,14 +91,17 @@ class Commands:
 class Worker:
     """A place for one process at a time, with a state folder. The first is a static member of its groups."""
 
-    def __init__(self, commands: Commands, number: int) -> None:
+    def __init__(self, commands: Commands, number: int, network: Network) -> None:
         self._commands = commands
         self._number = number
         self._lives = 0
         self._process: subprocess.Popen[bytes] | None = None
         self._stop_by: float | None = None
         self.data_dir = commands.folder / f"data-{number}"
+        self.network = network
         self.frozen = False
+        self.full_disk_stops = 0
+        self._met_full_disk = False
 
     @property
     def life(self) -> str:
@@ -100,7 +118,9 @@ class Worker:
     def start(self) -> None:
         self._lives += 1
         identity = ["--instance-id=static"] if self._number == 0 else []
-        self._process = self._commands.worker(self.life, f"--data-dir={self.data_dir}", *identity)
+        places = [f"--data-dir={self.data_dir}", f"--brokers={self.network.brokers}"]
+        self._process = self._commands.worker(self.life, *places, *identity)
+        self._met_full_disk = False
 
     def kill(self) -> None:
         if self._process:
@@ -120,14 +140,30 @@ class Worker:
         self._send(signal.SIGCONT)
         self.frozen = False
 
+    def limit_files(self, size: int | None) -> None:
+        """A limit on the size of its files stands in for a full disk, as it needs no right to mount one."""
+        if self._process and self._process.poll() is None:
+            self._met_full_disk |= size is not None
+            with suppress(ProcessLookupError):
+                _, most = resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE)
+                resource.prlimit(
+                    self._process.pid, resource.RLIMIT_FSIZE, (most if size is None else size, most)
+                )
+
     def watch(self) -> None:
-        """No fault gives a worker a reason to end by itself, or to ignore SIGTERM."""
+        """Only a full disk may end a worker, which has to say so. None may ignore SIGTERM."""
         status = self._process.poll() if self._process else None
         if status is None:
             if self._stop_by and time.monotonic() > self._stop_by:
                 raise self._commands.failure(self.life, f"still runs {_EXIT_SECONDS} s after SIGTERM")
         elif self._stop_by and status in (0, -signal.SIGTERM):  # The latter, before it has its handler.
             self._process = self._stop_by = None
+        elif status == 1 and self._met_full_disk and _FULL_DISK.search(self._commands.end_of_log(self.life)):
+            self.full_disk_stops += 1
+            if self._stop_by:
+                self._process = self._stop_by = None
+            else:
+                self.start()
         else:
             raise self._commands.failure(self.life, f"ended with status {status}")
 
