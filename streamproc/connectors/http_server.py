@@ -14,6 +14,7 @@ from streamproc.connectors.encoded import key_from
 from streamproc.connectors.http import Http
 from streamproc.model.errors import CodecUnavailable, StreamprocError, message_of
 from streamproc.model.records import Headers, Row
+from streamproc.telemetry.endpoints import EVERY_INTERFACE
 
 BODY_TIMEOUT: Final = 10.0
 COMMIT_TIMEOUT: Final = 10.0
@@ -78,7 +79,8 @@ class HttpServer:
         app.router.add_post(self._source.path, self._answer)
         self._runner = web.AppRunner(app, logger=_log, access_log=None, shutdown_timeout=1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, self._source.host, self._source.port, reuse_port=True).start()
+        host = None if self._source.host in EVERY_INTERFACE else self._source.host
+        await web.TCPSite(self._runner, host, self._source.port, reuse_port=True).start()
 
     def close(self) -> None:
         if self._runner:

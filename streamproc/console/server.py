@@ -16,6 +16,7 @@ from streamproc.console.service import Service
 from streamproc.console.visit import ACCESS, SERVICE
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.target import Target
+from streamproc.telemetry.endpoints import EVERY_INTERFACE
 
 
 def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> None:
@@ -34,7 +35,9 @@ async def _listen(app: web.Application, access: Access, on_ready: Callable[[str]
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, access.host or None, access.port).start()
+        await web.TCPSite(
+            runner, None if access.host in EVERY_INTERFACE else access.host, access.port
+        ).start()
     except OSError as error:
         app[SERVICE].close()
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror

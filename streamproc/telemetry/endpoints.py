@@ -13,6 +13,9 @@ from streamproc.model.errors import DefinitionError, StreamprocError
 
 Route = Callable[[], tuple[HTTPStatus, bytes]]
 
+# Each of these hosts means IPv4 and IPv6, or whichever of them the machine has.
+EVERY_INTERFACE: Final = ("", "::")
+
 _CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"  # Prometheus's, and plain to all others.
 _STOP_SECONDS: Final = 0.05
 
@@ -33,20 +36,35 @@ class Endpoints(ThreadingTCPServer):
 
     def __init__(self, host: str, port: int, routes: Mapping[str, Route]) -> None:
         self.routes = routes
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._dual_stack = host in EVERY_INTERFACE and socket.has_dualstack_ipv6()
         try:
-            super().__init__((host, port), _Handler)
-        except OSError as error:
+            self.address_family = socket.AF_INET6 if self._dual_stack else _family_of(host)
+            super().__init__(("" if host in EVERY_INTERFACE else host, port), _Handler)
+        except (OSError, UnicodeError) as error:  # The latter, for a name that cannot be one.
+            reason = getattr(error, "strerror", error)
             raise StreamprocError(
-                f"cannot listen on {host}:{port} ({error.strerror}); give --http another address"
+                f"cannot listen on {host}:{port} ({reason}); give --http another address"
             ) from error
         threading.Thread(
             target=self.serve_forever, args=(_STOP_SECONDS,), name="streamproc-http", daemon=True
         ).start()
 
+    def server_bind(self) -> None:
+        if self._dual_stack:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        super().server_bind()
+
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+
+
+def _family_of(host: str) -> socket.AddressFamily:
+    """IPv4, unless the host has no such address."""
+    if host in EVERY_INTERFACE:
+        return socket.AF_INET
+    families = {family for family, *_ in socket.getaddrinfo(host, None)}
+    return socket.AF_INET if socket.AF_INET in families else socket.AF_INET6
 
 
 class _Handler(BaseHTTPRequestHandler):
