@@ -54,7 +54,7 @@ services:
   worker:
     <<: *streamproc
     command: [run, /app/topologies/orders.py, "--http=:8080", --grace=25]
-    stop_grace_period: 30s
+    stop_grace_period: 35s  # A worker that hangs prints its stacks 5 s after --grace.
     restart: on-failure
     deploy:
       replicas: 2

@@ -78,6 +78,9 @@ def test_lint_finds_nothing(values):
         ({"kafka": {"brokers": ""}}, "brokers"),
         ({"kafka": {"config": {"sasl.password": "x"}}}, "sasl.password"),
         ({"redis": {"url": "redis://:x@redis"}}, "url"),
+        ({"redis": {"url": "redis+sentinel://a,b/main?sentinel_password=x"}}, "url"),
+        ({"keda": {"metadata": {"consumerGroup": "x"}}}, "consumerGroup"),
+        ({"keda": {"metadata": {"password": "x"}}}, "password"),
         ({"console": {"enabled": True}}, "tokenSecret"),
         ({"keda": {"enabled": True}}, "consumerGroups"),
         ({"httpSource": {"enabled": True, "port": 8080}}, "must differ"),
@@ -91,8 +94,35 @@ def test_kubernetes_waits_longer_than_the_worker_and_keda_owns_the_replicas():
     spec = render(EVERYTHING)["StatefulSet", "shop"]["spec"]
     pod = spec["template"]["spec"]
     assert "--grace=55" in pod["containers"][0]["args"]
-    assert pod["terminationGracePeriodSeconds"] == 60
+    assert pod["terminationGracePeriodSeconds"] == 65  # The stacks of a hung worker come at 60 s.
     assert "replicas" not in spec
+
+
+def test_each_trigger_gets_the_given_metadata_as_text_over_the_charts_own():
+    metadata = {"awsRegion": "eu-north-1", "activationLagThreshold": 1_000_000, "excludePersistentLag": False}
+    login = {"authenticationRef": "msk", "authenticationKind": "ClusterTriggerAuthentication"}
+    keda = {"enabled": True, "consumerGroups": ["shop.a", "shop.b"], "metadata": metadata, **login}
+    expected = {
+        "bootstrapServers": "kafka:9092",
+        "lagThreshold": "1000",
+        "offsetResetPolicy": "earliest",
+        "awsRegion": "eu-north-1",
+        "activationLagThreshold": "1000000",
+        "excludePersistentLag": "false",
+    }
+    triggers = render({"keda": keda})["ScaledObject", "shop"]["spec"]["triggers"]
+    assert [each["metadata"] for each in triggers] == [
+        expected | {"consumerGroup": f"shop.{n}"} for n in "ab"
+    ]
+    assert triggers[0]["authenticationRef"] == {"name": "msk", "kind": "ClusterTriggerAuthentication"}
+    (usual,) = render(EVERYTHING)["ScaledObject", "shop"]["spec"]["triggers"]
+    assert usual["metadata"]["excludePersistentLag"] == "true"
+
+
+def test_a_sentinel_url_reaches_the_pod():
+    url = "rediss+sentinel://a:26379,b/main/1"
+    pod = render({"redis": {"url": url}})["StatefulSet", "shop"]["spec"]["template"]["spec"]
+    assert {"name": "STREAMPROC_REDIS_URL", "value": url} in pod["containers"][0]["env"]
 
 
 def test_the_api_server_accepts_an_install_an_upgrade_and_a_rollback(server, namespace):

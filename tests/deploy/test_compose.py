@@ -26,6 +26,12 @@ def test_the_file_is_valid_and_publishes_ports_on_loopback_only():
     assert {port["host_ip"] for each in found.values() for port in each.get("ports", ())} == {HOST}
 
 
+def test_compose_waits_for_the_stacks_of_a_hung_worker():
+    worker = services()["worker"]
+    (grace,) = (int(word.removeprefix("--grace=")) for word in worker["command"] if "--grace" in word)
+    assert int(worker["stop_grace_period"].removesuffix("s")) >= grace + 10
+
+
 def test_its_commands_run_the_example(site):
     found, name = services(), f"--param=name={site.name}"
 

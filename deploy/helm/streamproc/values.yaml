@@ -11,7 +11,7 @@ params: {}
 # The nodes that this release runs. None of them means all.
 nodes: []
 replicas: 2
-# Seconds for a clean stop. Kubernetes waits 5 more.
+# Seconds for a clean stop. A worker that hangs prints its stacks 5 s later, and Kubernetes kills it after 10.
 grace: 25
 extraArgs: []
 logFormat: json
@@ -40,10 +40,11 @@ persistence:
 
 # Health and metrics.
 port: 8080
-# Where workers and the console listen. Empty is every interface; behind a mesh's sidecar, 127.0.0.1 may do.
+# Where workers and the console listen. Empty is every interface, by IPv4 and IPv6;
+# behind a mesh's sidecar, 127.0.0.1 may do.
 listenAddress: ""
 
-# A Service for the topology's Http(path, host="0.0.0.0", port=...) source.
+# A Service for the topology's Http(path, host="::", port=...) source.
 httpSource:
   enabled: false
   port: 8090
@@ -77,6 +78,10 @@ keda:
   maxReplicas: 8
   # A TriggerAuthentication of yours, for SASL and TLS.
   authenticationRef: ""
+  # TriggerAuthentication or ClusterTriggerAuthentication.
+  authenticationKind: TriggerAuthentication
+  # More metadata for each trigger, such as awsRegion, version or unsafeSsl. It overrides the chart's own.
+  metadata: {}
 
 serviceMonitor:
   enabled: false

@@ -1,4 +1,11 @@
 {{- if .Values.keda.enabled }}
+{{- $metadata := dict "bootstrapServers" .Values.kafka.brokers "lagThreshold" .Values.keda.lagThreshold }}
+{{- $_ := set $metadata "offsetResetPolicy" "earliest" }}
+{{- /* More pods do not help a node that is paused, halted or behind an open breaker. */}}
+{{- $_ := set $metadata "excludePersistentLag" true }}
+{{- range $name, $value := .Values.keda.metadata }}
+{{- $_ := set $metadata $name $value }}
+{{- end }}
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
@@ -15,15 +22,14 @@ spec:
     {{- range .Values.keda.consumerGroups }}
     - type: kafka
       metadata:
-        bootstrapServers: {{ quote $.Values.kafka.brokers }}
         consumerGroup: {{ quote . }}
-        lagThreshold: {{ toJson $.Values.keda.lagThreshold | quote }}
-        offsetResetPolicy: earliest
-        # More pods do not help a node that is paused, halted or behind an open breaker.
-        excludePersistentLag: "true"
+        {{- range $name, $value := $metadata }}
+        {{ quote $name }}: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}
+        {{- end }}
       {{- with $.Values.keda.authenticationRef }}
       authenticationRef:
         name: {{ quote . }}
+        kind: {{ $.Values.keda.authenticationKind | default "TriggerAuthentication" }}
       {{- end }}
     {{- end }}
 {{- end }}

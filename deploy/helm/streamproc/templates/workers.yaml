@@ -18,7 +18,7 @@ spec:
   template:
     metadata: {{- include "streamproc.podMetadata" $worker | nindent 6 }}
     spec:
-      terminationGracePeriodSeconds: {{ add .Values.grace 5 }}
+      terminationGracePeriodSeconds: {{ add .Values.grace 10 }}
       containers:
         - name: worker
           args:
