@@ -18,6 +18,7 @@ class Reading:
     source: Any
     annotation: Any = Any
     time: float = 0.0
+    until_done: bool = False
     position: dict = field(default_factory=dict)
     values: list = field(default_factory=list)
     records: list = field(default_factory=list)
@@ -31,8 +32,13 @@ class Reading:
         return self.time
 
     def restart(self):
-        context = SourceContext(self, {}, [self.annotation], self.reports.append)
+        context = SourceContext(self, {}, [self.annotation], self.reports.append, self.until_done)
         self._chunks = self.source.read(orjson.loads(orjson.dumps(self.position)), context)
+
+    def run_for(self, seconds):
+        end = self.time + seconds
+        while self.time < end and self.run() is not None:
+            pass
 
     def run(self, rows=float("inf")):
         """Until the end, that many rows, or a wait. Returns the wait, which has then passed."""

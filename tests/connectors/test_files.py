@@ -50,6 +50,50 @@ def test_a_bad_row_is_one_item_and_loses_no_neighbour(tmp_path, bad, cause):
     assert [cause in reason and "a.csv, line 3: " in reason for reason in reading.unreadable] == [True]
 
 
+STRAY_QUOTES = 'id\ttitle\n1\t"Best lamp\n2\tPlain desk\n\n3\tMonitor 27"\n4\tChair\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        STRAY_QUOTES,
+        STRAY_QUOTES.replace("\t", "|"),
+        'id,a,b\n1,"x,y\n2,x,y\n3,x,27"\n4,x,y\n',
+    ],
+)
+def test_two_stray_quotes_fail_one_row_and_join_none(tmp_path, content):
+    reading = read(tmp_path / "a.tsv", content)
+    assert ids(reading) == [2, 3, 4]
+    assert ["line 2: " in reason and "quoted=False" in reason for reason in reading.unreadable] == [True]
+
+
+@pytest.mark.parametrize(
+    ("quoted", "titles"),
+    [
+        (False, ['"Best lamp', "Plain desk", 'Monitor 27"', "Chair"]),
+        (True, ["Best lamp\n2\tPlain desk\n\n3\tMonitor 27", "Chair"]),
+    ],
+)
+def test_an_option_says_what_quotes_mean(tmp_path, quoted, titles):
+    assert [row["title"] for row in read(tmp_path / "a.tsv", STRAY_QUOTES, quoted=quoted).values] == titles
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell"), [("\t", "two\nlines"), ("\t", "a\tb\nc"), (",", "Main St 1\nSpringfield, IL")]
+)
+def test_a_quoted_cell_may_still_hold_lines_and_delimiters(tmp_path, delimiter, cell):
+    reading = read(tmp_path / "a.csv", f'id{delimiter}text\n1{delimiter}"{cell}"\n')
+    assert reading.values == [{"id": "1", "text": cell}]
+
+
+def test_a_stray_quote_in_the_header_takes_in_no_rows(tmp_path):
+    content = 'id\t"title\n1\tMonitor 27"\n2\tChair\n'
+    refused = read(tmp_path / "a.tsv", content)
+    assert refused.records == []
+    assert "quoted=False" in refused.reports[0]
+    assert ids(read(tmp_path / "a.tsv", content, quoted=False)) == [1, 2]
+
+
 @pytest.mark.parametrize("bad", [b'{"id": ', b'"\xff"', b"[" * 5000 + b"]" * 5000])
 def test_a_broken_json_line_is_one_item(tmp_path, bad):
     reading = read(tmp_path / "a.jsonl", b'\xef\xbb\xbf{"id": 0}\r\n \n' + bad + b'\n{"id": 1}')
@@ -94,7 +138,7 @@ def test_no_row_of_a_damaged_archive_gets_out(tmp_path):
 
 def test_a_touched_file_is_not_read_again_and_an_appended_one_goes_on(tmp_path):
     path = tmp_path / "a.csv"
-    reading = read(path, "id\n0", every=5)
+    reading = read(path, "id\n0\n", every=5)
     os.utime(path, (1, 1))
     assert (reading.run(), ids(reading)) == (5, [0])
     path.write_text("id\n0\n1\n")
@@ -162,6 +206,8 @@ def test_an_unknown_extension_asks_for_the_format(tmp_path):
         {"format": "xlsx"},
         {"decimal": ";"},
         {"header_line": 0},
+        {"quoted": "no"},
+        {"two_digit_years_from": 30},
     ],
 )
 def test_a_bad_option_is_refused_by_name(options):

@@ -1,8 +1,13 @@
 """Files as people save them give the clean file's result, or a message that names the way out."""
 
+import os
+import subprocess
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import product
 from typing import Any, Literal, TypedDict
 
 import faust
@@ -10,6 +15,8 @@ import pytest
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from streamproc.connectors.files import Files
+from streamproc.connectors.reading.dates import respell_date
+from streamproc.connectors.reading.spelling import UnclearCell
 from tests.connectors.reading import Reading
 
 
@@ -93,6 +100,20 @@ def test_without_a_type_a_title_is_not_taken_for_the_header(read, title):
         (date, "02/02/2024", {}, date(2024, 2, 2)),
         (date, "1 Feb 2024", {}, date(2024, 2, 1)),
         (date, "31-Jan-24", {"day_first": True}, date(2024, 1, 31)),
+        (date, "31/12/49", {}, date(2049, 12, 31)),
+        (date, "31/12/50", {}, date(1950, 12, 31)),
+        (date, "31/12/65", {}, date(1965, 12, 31)),
+        (date, "31/12/65", {"two_digit_years_from": 2000}, date(2065, 12, 31)),
+        (date, "Dec 31 '30", {"two_digit_years_from": 1926}, date(1930, 12, 31)),
+        (date, "29/02/00", {"day_first": True}, date(2000, 2, 29)),
+        (date, "Tue 2024/01/02", {"day_first": True}, date(2024, 1, 2)),
+        (date, "January 2nd, 2024", {"day_first": True}, date(2024, 1, 2)),
+        (datetime, "10:30 2024/01/02", {"day_first": True}, datetime(2024, 1, 2, 10, 30)),
+        (datetime, "5 pm 31.1.24", {"day_first": True}, datetime(2024, 1, 31, 17)),
+        (datetime, "Wed Jan 31 10:00:00 +0100 2024", {}, datetime(2024, 1, 31, 9, tzinfo=UTC)),
+        (datetime, "31 Jan 2024 10:00 GMT +3", {}, datetime(2024, 1, 31, 7, tzinfo=UTC)),
+        (datetime, "31 Jan 2024 10:00 CET+1", {}, datetime(2024, 1, 31, 9, tzinfo=UTC)),
+        (datetime, "20240102T1030", {}, datetime(2024, 1, 2, 10, 30)),
         (datetime, "20240102", {}, datetime(2024, 1, 2)),
         (datetime, "1/31/2024 5:00 PM GMT+3", {}, datetime(2024, 1, 31, 14, tzinfo=UTC)),
         (datetime, "1700000000", {}, datetime.fromtimestamp(1700000000, UTC)),
@@ -118,6 +139,8 @@ def test_a_cell_with_one_meaning_is_read(read, kind, cell, options, value):
     [
         (date, "01/02/2024", {}, "day_first="),
         (date, "24/01/31", {}, "day_first="),
+        (date, "32/01/25", {}, "mend it"),
+        (date, "Mon 31 Jan 2025", {}, "another weekday"),
         (date, "13/02/2024", {"day_first": False}, "day_first=False"),
         (datetime, "45323", {}, "save it as a date"),
         (datetime, "31 Jan 2024 10:00 IST", {}, "write an offset"),
@@ -133,6 +156,49 @@ def test_an_ambiguous_cell_fails_its_row_and_names_the_way_out(read, kind, cell,
     assert reading.values == []
     assert "rows.csv, line 2: cell: " in reading.unreadable[0]
     assert way_out in reading.unreadable[0]
+
+
+@pytest.mark.parametrize("day_first", [None, True, False])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("32/01/25", "30/02/25", "31.04.25", "00/01/25", "01/32/25", "32 Jan 25", "Jan 32, 25", "31-Feb-25"),
+        *("31/01/202", "31/01/025", "31/01/5", "202-01-31", "1.5 Jan 2025", "Mon 31 Jan 2025"),
+        *("32/01/25 10:00", "310125 10:00", "2025-31-01", "2025-02-30"),
+    ],
+)
+def test_a_mistyped_date_never_becomes_another(read, cell, day_first):
+    with suppress(ValidationError):
+        assert read(f'id,cell\n1,"{cell}"\n', one_field(datetime), day_first=day_first).values == []
+
+
+def test_every_day_and_month_of_two_digits_is_read_as_written_or_not_at_all():
+    for day, month in product(range(40), range(15)):
+        text = f"{day:02}/{month:02}/25"
+        try:
+            expected = datetime(2025, month, day).isoformat()
+        except ValueError:
+            expected = text  # Which validation refuses.
+        try:
+            assert respell_date(text, True, 1950) == expected
+        except UnclearCell:
+            assert expected == text
+
+
+def test_a_date_depends_on_neither_the_clock_nor_the_zone_of_the_host():
+    program = """
+import time
+localtime = time.localtime
+time.localtime = lambda at=None: localtime(5e9)
+from streamproc.connectors.reading.dates import respell_date
+print(respell_date("31/12/65 10:00", None, 1950))
+respell_date("31 Dec 1965 10:00 EST", None, 1950)
+"""
+    ran = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"TZ": "EST5EDT"}, capture_output=True, text=True
+    )
+    assert ran.stdout == "1965-12-31T10:00:00\n"
+    assert "'EST' has no one meaning" in ran.stderr
 
 
 def test_a_point_before_three_digits_is_ambiguous_beside_semicolons(read):

@@ -2,8 +2,9 @@
 
 from typing import Any, Final
 
+from streamproc.connectors.reading.dates import respell_date
 from streamproc.connectors.reading.fields import Field
-from streamproc.connectors.reading.spelling import Spelling, respell_date, respell_number
+from streamproc.connectors.reading.spelling import Spelling, respell_number
 
 ABSENT: Final = object()  # The field is left out of the row, so that its default applies.
 GAP: Final = "\x1f"  # Joins a row's cells, so that one match tells that none of them needs work.
@@ -38,5 +39,5 @@ def prepare(cell: str, field: Field, spelling: Spelling, *, prefer_point: bool) 
     if field.kind in ("whole", "number"):
         return respell_number(text, spelling.decimal, whole=field.kind == "whole", prefer_point=prefer_point)
     if field.kind == "date":
-        return respell_date(text, spelling.day_first)
+        return respell_date(text, spelling.day_first, spelling.two_digit_years_from)
     return next((choice for choice in field.choices if str(choice) == text), text)

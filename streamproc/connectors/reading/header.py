@@ -4,20 +4,23 @@ import csv
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Literal
 
 from streamproc.connectors.reading.fields import Field, label
-from streamproc.connectors.reading.lines import Lines, LineTooLong, UnreadableFile
+from streamproc.connectors.reading.lines import Lines, LineTooLong, Unfinished, UnreadableFile
 
 DELIMITERS: Final = ",;\t|"
 HEADER_WITHIN: Final = 100  # Lines.
 _HEAD_CHARACTERS: Final = 2_000_000
+# Files with these delimiters follow the rules of CSV for quotes. Those with tabs, say, often have no quoting.
+QUOTING_DELIMITERS: Final = ",;"
 
 
 @dataclass(frozen=True)
 class Header:
     cells: list[str]
     delimiter: str
+    first_line: int
     line: int  # The last one that it takes up.
 
     @property
@@ -33,24 +36,30 @@ class Column:
 
 
 def find_header(
-    lines: Lines, fields: Sequence[Field], delimiter: str | None, at: int | None
+    lines: Lines, fields: Sequence[Field], delimiter: str | None, at: int | None, quoted: bool | None
 ) -> Header | None:
     """Take the lines up to the header's end. `None` if the file holds nothing."""
     while at and lines.number < at - 1 and lines.skip():
-        pass
+        lines.begin_row()
     start = lines.number
     head = _head(lines)
     # Stable, so that of two readings of one line the more usual delimiter comes first.
     rows = sorted(
-        (row for each in delimiter or DELIMITERS for row in _rows(head, each, start)),
+        (row for each in delimiter or DELIMITERS for row in _rows(head, each, start, quoted)),
         key=lambda row: row.line,
     )
     if not rows:
         if lines.skip():
             raise UnreadableFile(f"no header in the first {HEADER_WITHIN} lines; set Files(header_line=)")
         return None
-    first = [row for row in rows if row.line == rows[0].line]
+    first = [row for row in rows if row.first_line == rows[0].first_line]
     header = _naming(fields, first if at else rows) if fields else _plain(first, [] if at else rows)
+    spans_rows = any(header.delimiter in cell and len(cell.splitlines()) > 1 for cell in header.cells)
+    if spans_rows and quoted is None and header.delimiter not in QUOTING_DELIMITERS:
+        raise UnreadableFile(
+            f"a quote in the header takes in the rows up to line {header.line}; "
+            "remove it, or set Files(quoted=False) or quoted=True"
+        )
     lines.rewind(header.line)
     return header
 
@@ -64,18 +73,26 @@ def _head(lines: Lines) -> list[str]:
             size += len(line)
             if len(head) == HEADER_WITHIN or size > _HEAD_CHARACTERS:
                 break
+    except Unfinished:
+        lines.rewind(lines.number - 1)
     except LineTooLong as error:
         if not head:
             raise UnreadableFile(f"line {lines.number}: {error}") from None
     return head
 
 
-def _rows(head: list[str], delimiter: str, start: int) -> Iterator[Header]:
-    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+def quoting(quoted: bool | None) -> Literal[0, 3]:
+    return csv.QUOTE_NONE if quoted is False else csv.QUOTE_MINIMAL
+
+
+def _rows(head: list[str], delimiter: str, start: int, quoted: bool | None) -> Iterator[Header]:
+    reader = csv.reader(head, delimiter=delimiter, quoting=quoting(quoted), skipinitialspace=True)
+    before = start
     with suppress(csv.Error):  # The rows before it may still hold the header.
         for cells in reader:
             if "".join(cells).strip(DELIMITERS + " "):
-                yield Header(cells, delimiter, start + reader.line_num)
+                yield Header(cells, delimiter, before + 1, start + reader.line_num)
+            before = start + reader.line_num
 
 
 def _naming(fields: Sequence[Field], rows: list[Header]) -> Header:

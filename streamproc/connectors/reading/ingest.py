@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
 from streamproc.connectors.encoded import EncodedChunk, key_from, unreadable_row
 from streamproc.connectors.reading.fields import Field
 from streamproc.connectors.reading.header import find_header
-from streamproc.connectors.reading.lines import ARCHIVES, Lines, UnreadableFile, unpacked
+from streamproc.connectors.reading.lines import ARCHIVES, Lines, Unfinished, UnreadableFile, unpacked
+from streamproc.connectors.reading.resume import Entry, resume
 from streamproc.connectors.reading.rows import FileRow, Unreadable, csv_rows, jsonl_rows
 from streamproc.connectors.reading.spelling import Spelling
 from streamproc.model.records import Headers, Row
@@ -28,8 +31,10 @@ class Layout:
     encoding: str
     delimiter: str | None
     header_line: int | None
+    quoted: bool | None
     key: str | None
     spelling: Spelling
+    reread_changed: bool
 
 
 class Stamp(NamedTuple):
@@ -45,19 +50,18 @@ class Found(NamedTuple):
     stamp: Stamp
 
 
-class Changed(UnreadableFile):
-    """Lines that were ingested are no longer what they were."""
-
-
 def stamp_of(path: Path) -> Stamp:
     status = os.stat(path)
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def ingest(
-    file: Found, entry: Mapping[str, Any] | None, layout: Layout, fields: Sequence[Field]
+    file: Found, entry: Entry | None, layout: Layout, fields: Sequence[Field], *, patient: bool
 ) -> Generator[tuple[EncodedChunk, int]]:
-    """Yield chunks, each with the bytes read so far. `entry` is the file's in the source's position."""
+    """Yield chunks, each with the bytes read so far.
+
+    If `patient`, a row that the file ends within is left, and `Unfinished` is raised after the others.
+    """
     packed = file.path.suffix.lower() in ARCHIVES
     form = layout.format or _FORMATS.get((file.path.with_suffix("") if packed else file.path).suffix.lower())
     if form is None:
@@ -71,58 +75,70 @@ def ingest(
                 yield EncodedChunk(), 0
     with file.path.open("rb") as stored, unpacked(stored, file.path) as data:
         lines = Lines(data, layout.encoding)
-        rows = _rows(lines, form, layout, fields)
         # A file that gave no rows is free to change: its header may be all that was written so far.
-        count = entry["rows"] if entry else 0
-        if entry and count:
-            for _ in _skip(lines, entry):
-                yield EncodedChunk(), stored.tell()
-        done = False
-        while not done:
-            batch, done = _batch(rows, file.name, layout.key)
+        entry = entry if entry and entry["rows"] else None
+        patient = patient and not packed  # An archive that passed its check is whole.
+        lines.patient = patient and not entry
+        rows = _rows(lines, form, layout, fields)
+        if entry:
+            reopen = None if packed or layout.reread_changed else partial(_first_bytes, file.path, layout)
+            rows = yield from resume(lines, rows, entry, reopen, (EncodedChunk(), 0))
+        lines.patient, lines.unfinished = patient, None
+        count, start = (entry["rows"], entry["line"]) if entry else (0, 0)
+        more = True
+        while more:
+            batch, more = _batch(rows, file.name, layout.key)
             count += len(batch)
-            stamp = list(file.stamp) if done else None
-            reached = {"rows": count, "line": lines.number, "checksum": lines.checksum(), "done": stamp}
-            yield EncodedChunk(batch, {file.name: reached}), stored.tell()
+            left = lines.unfinished if patient else None
+            if left:
+                lines.rewind(left - 1)
+            stamp = None if more or left else list(file.stamp)
+            reached: dict[str, Any] = {
+                "rows": count,
+                "line": lines.number,
+                "checksum": lines.checksum(),
+                "done": stamp,
+            }
+            if lines.unfinished and not left:
+                reached["unfinished"] = {"line": lines.unfinished, "size": stored.tell()}
+            if lines.number >= start:  # Or else the row that is left was ingested in part before.
+                yield EncodedChunk(batch, {file.name: reached}), stored.tell()
+        if left:
+            raise Unfinished
+
+
+@contextmanager
+def _first_bytes(path: Path, layout: Layout, size: int) -> Iterator[Lines]:
+    with path.open("rb") as stored:
+        yield Lines(stored, layout.encoding, size)
 
 
 def _rows(lines: Lines, form: Format, layout: Layout, fields: Sequence[Field]) -> Iterator[FileRow]:
     if form == "jsonl":
         return jsonl_rows(lines, fields, layout.spelling)
-    header = find_header(lines, fields, layout.delimiter, layout.header_line)
-    return csv_rows(lines, header, fields, layout.spelling) if header else iter(())
-
-
-def _skip(lines: Lines, entry: Mapping[str, Any]) -> Iterator[None]:
-    """Counting lines works for any encoding and compression, and proves that they have not changed."""
-    while lines.number < entry["line"] and lines.skip():
-        if lines.number % 50_000 == 0:
-            yield
-    if (lines.number, lines.checksum()) != (entry["line"], entry["checksum"]):
-        raise Changed(
-            f"its first {entry['line']:,} lines were ingested and have changed since; "
-            "to ingest it from the start, rename it or set Files(reread_changed=True)"
-        )
+    header = find_header(lines, fields, layout.delimiter, layout.header_line, layout.quoted)
+    return csv_rows(lines, header, fields, layout.spelling, layout.quoted) if header else iter(())
 
 
 def _batch(rows: Iterator[FileRow], name: str, key_field: str | None) -> tuple[list[Row], bool]:
-    """The next records, and whether they are the last."""
+    """The next records, and whether more may follow."""
     batch: list[Row] = []
     size = 0
     file_header = ("file", name.encode())
-    for line, data, value in rows:
-        headers: Headers = [file_header, ("line", b"%d" % line)]
-        key = None
-        if key_field is not None and type(value) is not Unreadable:
-            try:
-                key = key_from(value, key_field)
-            except ValueError as error:
-                value = Unreadable({key_field: str(error)})
-        if type(value) is Unreadable:
-            batch.append(unreadable_row(data, f"{name}, line {line}", value.problems, headers))
-        else:
-            batch.append((data, key, 0, headers))
-        size += len(data)
-        if len(batch) == CHUNK_ROWS or size > CHUNK_BYTES:
-            return batch, False
-    return batch, True
+    with suppress(Unfinished):
+        for line, data, value in rows:
+            headers: Headers = [file_header, ("line", b"%d" % line)]
+            key = None
+            if key_field is not None and type(value) is not Unreadable:
+                try:
+                    key = key_from(value, key_field)
+                except ValueError as error:
+                    value = Unreadable({key_field: str(error)})
+            if type(value) is Unreadable:
+                batch.append(unreadable_row(data, f"{name}, line {line}", value.problems, headers))
+            else:
+                batch.append((data, key, 0, headers))
+            size += len(data)
+            if len(batch) == CHUNK_ROWS or size > CHUNK_BYTES:
+                return batch, True
+    return batch, False

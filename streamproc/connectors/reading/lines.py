@@ -1,7 +1,9 @@
 """A file's lines, counted and bounded."""
 
+import codecs
 import gzip
 import io
+import sys
 import zipfile
 import zlib
 from collections import deque
@@ -22,6 +24,10 @@ class UnreadableFile(Exception):
 class LineTooLong(Exception):
     def __init__(self) -> None:
         super().__init__(f"the row is longer than the limit of {MAX_LINE:,} characters")
+
+
+class Unfinished(Exception):
+    """The file ends within a row, and its writer may not be done."""
 
 
 # zipfile raises RuntimeError for a password and for a method of compression that it lacks.
@@ -52,17 +58,46 @@ def unpacked(stored: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
             yield stored
 
 
+class _UpTo(io.RawIOBase):
+    """Ends after `size` bytes, or where the file first did: what is appended then is no line of its own."""
+
+    def __init__(self, data: IO[bytes], size: int) -> None:
+        self._data = data
+        self._left = size
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1, /) -> bytes:
+        data = self._data.read(min(size, self._left))
+        self._left = self._left - len(data) if data else 0
+        return data
+
+
+def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
+    """A byte that is wrong for the encoding survives as a surrogate, and fails its own row only."""
+    try:
+        return codecs.lookup_error("surrogateescape")(error)
+    except UnicodeDecodeError as refused:  # It takes no byte below 128, such as half a character of UTF-16.
+        return "\udcff", refused.end
+
+
+codecs.register_error("streamproc.escape", _escape)
+
+
 class Lines:
     """An iterator that can take lines back, and that goes on after `LineTooLong`."""
 
-    def __init__(self, data: IO[bytes], encoding: str) -> None:
-        # A byte that is wrong for the encoding survives as a surrogate, and fails its own row only.
-        self._text = io.TextIOWrapper(data, encoding, errors="surrogateescape", newline="")
+    def __init__(self, data: IO[bytes], encoding: str, size: int = sys.maxsize) -> None:
+        self._text = io.TextIOWrapper(_UpTo(data, size), encoding, "streamproc.escape", newline="")  # type: ignore[type-var]
         self._returned = deque(filter(None, [self._read().removeprefix("\ufeff")]))
         self._checksum = 0
         self.number = 0  # Of the last line that was taken.
         self._taken: list[str] = []  # Since the last checksum.
         self._size = 0  # Of those, roughly.
+        self._before_row = 0
+        self.patient = False  # Whether to raise `Unfinished`.
+        self.unfinished: int | None = None  # The first line of the first row that the file ends within.
 
     def __iter__(self) -> Self:
         return self
@@ -76,6 +111,8 @@ class Lines:
         self._size += len(line)
         if len(line) > MAX_LINE:
             raise LineTooLong
+        if line[-1] not in "\r\n":
+            self.cut_short()
         return line
 
     def _read(self) -> str:
@@ -84,13 +121,20 @@ class Lines:
             rest = self._text.readline(MAX_LINE + 1)
         return line
 
-    def forget(self) -> None:
-        """Say that no line so far will be asked for again, which keeps memory bounded."""
+    def cut_short(self) -> None:
+        """Say that the file ends within the row that was begun."""
+        self.unfinished = self.unfinished or self._before_row + 1
+        if self.patient:
+            raise Unfinished
+
+    def begin_row(self) -> None:
+        """No line so far will be asked for again, which keeps memory bounded."""
+        self._before_row = self.number
         if self._size > _KEPT:
             self.checksum()
 
     def since(self, number: int) -> list[str]:
-        """The lines taken after that one, back to the last `forget` or `checksum`."""
+        """The lines taken after that one, back to the last `begin_row` or `checksum`."""
         return self._taken[len(self._taken) - (self.number - number) :]
 
     def rewind(self, number: int) -> None:
@@ -101,16 +145,15 @@ class Lines:
 
     def skip(self) -> bool:
         """Pass over one line, however long. False at the end."""
-        self.forget()
         try:
             return next(self, None) is not None
         except LineTooLong:
             return True
 
-    def checksum(self) -> int:
-        """Of all lines taken, less their ends: the last line may get one later."""
+    def checksum(self, *, keep: bool = False) -> int:
+        """Of all lines taken, less their ends: the last may get one later. `keep` allows a `rewind`."""
         text = "".join(self._taken).replace("\r", "").replace("\n", "")
-        self._taken.clear()
-        self._size = 0
-        self._checksum = zlib.crc32(text.encode(errors="surrogatepass"), self._checksum)
-        return self._checksum
+        checksum = zlib.crc32(text.encode(errors="surrogatepass"), self._checksum)
+        if not keep:
+            self._taken, self._size, self._checksum = [], 0, checksum
+        return checksum

@@ -10,13 +10,14 @@ import orjson
 
 from streamproc.connectors.reading import cells
 from streamproc.connectors.reading.fields import Field
-from streamproc.connectors.reading.header import Header, columns_of
+from streamproc.connectors.reading.header import QUOTING_DELIMITERS, Header, columns_of, quoting
 from streamproc.connectors.reading.lines import MAX_LINE, Lines, LineTooLong
 from streamproc.connectors.reading.spelling import Spelling, UnclearCell
 
 MAX_LINES_IN_ROW: Final = 1000
 KEPT_OF_LONG_ROW: Final = 1000  # Characters. The rest is in the file.
 _WRONG_ENCODING: Final = "it is not text in the expected encoding; set Files(encoding=)"
+_IF_UNQUOTED: Final = "if quotes in this file are ordinary characters, set Files(quoted=False)"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Unreadable:
 FileRow = tuple[int, bytes, Any]
 
 
-def _unreadable(line: int, text: str, reason: str) -> FileRow:
+def unreadable(line: int, text: str, reason: str) -> FileRow:
     kept = text[:KEPT_OF_LONG_ROW] if len(text) > MAX_LINE else text.rstrip("\r\n")
     return line, kept.encode(errors="surrogateescape"), Unreadable({"": reason})
 
@@ -54,7 +55,7 @@ def jsonl_rows(lines: Lines, fields: Sequence[Field], spelling: Spelling) -> Ite
         if field.kind in ("date", "number", "whole")
     }
     while True:
-        lines.forget()
+        lines.begin_row()
         try:
             text = next(lines).rstrip("\r\n")
             if not text or text.isspace():
@@ -72,13 +73,13 @@ def jsonl_rows(lines: Lines, fields: Sequence[Field], spelling: Spelling) -> Ite
         except StopIteration:
             return
         except LineTooLong as error:
-            yield _unreadable(lines.number, lines.since(lines.number - 1)[0], str(error))
+            yield unreadable(lines.number, lines.since(lines.number - 1)[0], str(error))
         except UnicodeEncodeError:
-            yield _unreadable(lines.number, text, _WRONG_ENCODING)
+            yield unreadable(lines.number, text, _WRONG_ENCODING)
         except orjson.JSONDecodeError as error:
-            yield _unreadable(lines.number, text, f"it is not JSON: {error.msg}, at column {error.colno}")
+            yield unreadable(lines.number, text, f"it is not JSON: {error.msg}, at column {error.colno}")
         except orjson.JSONEncodeError:
-            yield _unreadable(lines.number, text, "it is nested more than 254 levels deep")
+            yield unreadable(lines.number, text, "it is nested more than 254 levels deep")
         else:
             yield lines.number, data, value
 
@@ -95,14 +96,29 @@ class _RowLines:
         return self
 
     def __next__(self) -> str:
-        line = next(self._lines)
+        try:
+            line = next(self._lines)
+        except StopIteration:
+            if self.size:  # Within quotes.
+                self._lines.cut_short()
+            raise
         self.size += len(line)
         if self.size > MAX_LINE or self._lines.number - self.before > MAX_LINES_IN_ROW:
             raise csv.Error("a quote is not closed")
         return line
 
 
-def csv_rows(lines: Lines, header: Header, fields: Sequence[Field], spelling: Spelling) -> Iterator[FileRow]:
+def _joins_rows(taken: list[str], cells_found: int, header: Header, quoted: bool | None) -> bool:
+    """Whether a row of several lines looks like several rows, from one stray quote to another."""
+    width = len(header.cells)
+    if quoted or width == 1 or (cells_found == width and header.delimiter in QUOTING_DELIMITERS):
+        return False
+    return taken[0].count(header.delimiter) == taken[-1].count(header.delimiter) == width - 1
+
+
+def csv_rows(
+    lines: Lines, header: Header, fields: Sequence[Field], spelling: Spelling, quoted: bool | None
+) -> Iterator[FileRow]:
     columns = columns_of(header, fields)
     names = [column.name for column in columns]
     unnamed = [column.name for column in columns if column.unnamed]
@@ -117,18 +133,26 @@ def csv_rows(lines: Lines, header: Header, fields: Sequence[Field], spelling: Sp
     ]
     missing = spelling.missing
     feed = _RowLines(lines)
-    reader = csv.reader(feed, delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(
+        feed, delimiter=header.delimiter, quoting=quoting(quoted), skipinitialspace=True, strict=True
+    )
     while True:
-        lines.forget()
+        lines.begin_row()
         feed.before, feed.size = lines.number, 0
         line = lines.number + 1
         try:
             found = next(reader)
+            if lines.number > line and _joins_rows(lines.since(line - 1), len(found), header, quoted):
+                raise csv.Error(
+                    f"a quote takes in the rows up to line {lines.number} (quoted=True lets it do so)"
+                )
         except StopIteration:
             return
         except (csv.Error, LineTooLong) as error:
             lines.rewind(line)  # The lines that a stray quote took in are rows of their own.
-            yield _unreadable(line, lines.since(line - 1)[0], f"it is not CSV: {error}")
+            text = lines.since(line - 1)[0]
+            way_out = f"; {_IF_UNQUOTED}" if '"' in text and quoted is None else ""
+            yield unreadable(line, text, f"it is not CSV: {error}{way_out}")
             continue
         joined = cells.GAP.join(found)
         if not joined.strip():  # GAP counts as white space.
@@ -136,7 +160,7 @@ def csv_rows(lines: Lines, header: Header, fields: Sequence[Field], spelling: Sp
         if len(found) != len(names) or found == header.cells:
             ragged = f"it has {len(found)} cells, and the header has {len(names)}"
             reason = "it repeats the header" if found == header.cells else ragged
-            yield _unreadable(line, "".join(lines.since(line - 1)), reason)
+            yield unreadable(line, "".join(lines.since(line - 1)), reason)
             continue
         row: dict[str, Any] = dict(zip(names, found))  # noqa: B905 (the lengths were just compared)
         for name in unnamed:
@@ -153,6 +177,6 @@ def csv_rows(lines: Lines, header: Header, fields: Sequence[Field], spelling: Sp
         try:
             data = orjson.dumps(row, None, orjson.OPT_APPEND_NEWLINE)[:-1]  # The copy frees a 4 KB buffer.
         except orjson.JSONEncodeError:
-            yield _unreadable(line, "".join(lines.since(line - 1)), _WRONG_ENCODING)
+            yield unreadable(line, "".join(lines.since(line - 1)), _WRONG_ENCODING)
         else:
             yield line, data, unclear or row

@@ -1,12 +1,10 @@
-"""Numbers and dates as people write them, respelled as validation expects them.
+"""How a file spells its values, and numbers as people write them, respelled as validation expects them.
 
-Text that is no number or date at all comes back unchanged, for validation to refuse.
+Text that is no number at all comes back unchanged, for validation to refuse.
 """
 
-import functools
 import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Final, Literal
 
@@ -20,9 +18,10 @@ class UnclearCell(Exception):
 
 @dataclass(frozen=True)
 class Spelling:
-    decimal: DecimalMark | None = None
-    day_first: bool | None = None
-    missing: frozenset[str] = frozenset({""})
+    decimal: DecimalMark | None
+    day_first: bool | None
+    two_digit_years_from: int
+    missing: frozenset[str]
 
 
 def _number_pattern(mark: str, gap: str) -> re.Pattern[str]:
@@ -63,61 +62,3 @@ def respell_number(text: str, decimal: DecimalMark | None, *, whole: bool, prefe
     if whole and abs(number) >= _ROUNDED_FROM and "E+" in str(number):
         raise UnclearCell(f"{text!r} may have lost its last digits in a spreadsheet; save it in full")
     return f"{number:f}"
-
-
-_BARE_NUMBER: Final = re.compile(r"[+-]?\d+([.,]\d+)?")
-_UNIX_TIME: Final = re.compile(r"\d{9,10}(\.\d+)?|\d{13}")
-_YEAR_FIRST: Final = re.compile(r"\d{4}")
-_NUMERIC_DATE: Final = re.compile(r"(?<![\d:])(\d{1,2})([./ -]) ?\d{1,2}\2")
-# dateutil reads GMT+3 as POSIX does, three hours behind. People mean three ahead.
-_ZONE_BEFORE_OFFSET: Final = re.compile(r"(GMT|UTC)(?=[+-]\d)")
-# They differ in every part of the date, so a part that the text leaves out shows.
-_DEFAULTS: Final = (datetime(2000, 1, 1), datetime(2004, 3, 2))
-
-
-@functools.lru_cache(maxsize=4096)
-def respell_date(text: str, day_first: bool | None) -> str:
-    if len(text) > MAX_SPELLING or _UNIX_TIME.fullmatch(text):
-        return text
-    orders: list[tuple[bool, bool]]  # dateutil's dayfirst and yearfirst.
-    if _YEAR_FIRST.match(text):
-        orders = [(False, True)]
-    else:
-        orders = [(True, False), (False, False), (False, True)] if day_first is None else [(day_first, False)]
-    readings = {reading for order in orders if (reading := _parse_date(text, *order))}
-    if _BARE_NUMBER.fullmatch(text) and not (readings and len(text) in (8, 14)):
-        # Validation would take it for seconds since 1970.
-        raise UnclearCell(f"{text!r} is a number, perhaps a spreadsheet's count of days; save it as a date")
-    if len(readings) > 1:
-        days = " or ".join(sorted(str(reading.date()) for reading in readings))
-        raise UnclearCell(f"{text!r} could be {days}; set Files(day_first=True) or day_first=False")
-    if not readings:
-        return text
-    reading = readings.pop()
-    # dateutil swaps day and month when the order that it was given makes no date.
-    numeric = None if day_first is None or _YEAR_FIRST.match(text) else _NUMERIC_DATE.search(text)
-    if numeric and int(numeric[1]) != (reading.day if day_first else reading.month):
-        raise UnclearCell(f"{text!r} is no date with day_first={day_first}")
-    return reading.isoformat()
-
-
-def _parse_date(text: str, day_first: bool, year_first: bool) -> datetime | None:
-    from dateutil import parser
-
-    text = _ZONE_BEFORE_OFFSET.sub("", text)
-    try:
-        one, other = (
-            parser.parse(text, default=default, dayfirst=day_first, yearfirst=year_first, tzinfos=_zone)
-            for default in _DEFAULTS
-        )
-    except (ValueError, ArithmeticError):
-        return None
-    return one if one == other else None
-
-
-def _zone(name: str | None, offset: int | None) -> timezone | None:
-    if offset is not None:
-        return timezone(timedelta(seconds=offset))
-    if name is not None:
-        raise UnclearCell(f"the time zone {name!r} has no one meaning; write an offset such as +01:00")
-    return None
