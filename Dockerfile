@@ -4,7 +4,7 @@ RUN python -m venv /opt/venv
 WORKDIR /source
 COPY pyproject.toml README.md ./
 COPY streamproc streamproc
-RUN /opt/venv/bin/pip install --no-cache-dir ".[registry]"
+RUN /opt/venv/bin/pip install --no-cache-dir ".[grpc,registry]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home streamproc && install -d -o streamproc -g streamproc /data

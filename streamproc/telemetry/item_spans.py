@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from opentelemetry import trace
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, SpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
@@ -19,7 +20,6 @@ from streamproc.model.errors import message_of, without_secrets
 _SCOPE: Final = InstrumentationScope("streamproc")
 _SAMPLED: Final = TraceFlags(TraceFlags.SAMPLED)
 _UNSET: Final = Status()
-_MOST_EVENTS: Final = 128
 
 
 class _QuickResource(Resource):
@@ -29,12 +29,20 @@ class _QuickResource(Resource):
         return id(self)
 
 
+def _bounded(attributes: dict[str, Any], most: int | None, longest: int | None) -> Mapping[str, Any]:
+    """Only a span that may break a limit pays for the SDK's checks."""
+    if longest is None and (most is None or len(attributes) <= most):
+        return attributes
+    return BoundedAttributes(most, attributes, max_value_len=longest)
+
+
 class ItemTracer:
     """Every span that it starts is sampled, and goes to the processor as it ends."""
 
     def __init__(self, processor: SpanProcessor, resource: Resource) -> None:
         self.processor = processor
         self.resource = _QuickResource(resource.attributes, resource.schema_url)
+        self.limits = SpanLimits()  # As the environment sets them.
         self._bits = random.Random().getrandbits  # A step may seed the module's generator.
 
     def start_span(
@@ -74,7 +82,7 @@ class ItemSpan(NonRecordingSpan):
         self._name = name
 
     def set_attribute(self, key: str, value: Any) -> None:
-        if not self._ended:  # The exporter may be reading them.
+        if not self._ended:  # No lock: the exporter's thread gets them at the end, and only reads.
             self._attributes[key] = value
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
@@ -85,8 +93,10 @@ class ItemSpan(NonRecordingSpan):
         self._status = status if isinstance(status, Status) else Status(status, description)
 
     def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
-        self._events = self._events or deque(maxlen=_MOST_EVENTS)
-        self._events.append(Event(name, dict(attributes or ()), timestamp))
+        limits = self._tracer.limits
+        facts = _bounded(dict(attributes or ()), limits.max_event_attributes, limits.max_attribute_length)
+        self._events = self._events or deque(maxlen=limits.max_events)
+        self._events.append(Event(name, facts, timestamp))
 
     def record_exception(
         self,
@@ -106,13 +116,14 @@ class ItemSpan(NonRecordingSpan):
         if self._ended:
             return
         self._ended = True
+        limits = self._tracer.limits
         self._tracer.processor.on_end(
             ReadableSpan(
                 self._name,
                 self.get_span_context(),
                 self._parent,
                 self._tracer.resource,
-                self._attributes,
+                _bounded(self._attributes, limits.max_span_attributes, limits.max_span_attribute_length),
                 tuple(self._events or ()),
                 kind=self._kind,
                 status=self._status,

@@ -102,6 +102,7 @@ class Summariser(logging.Handler):
     def __init__(self, targets: Sequence[logging.Handler], period: float = SUMMARY_SECONDS) -> None:
         super().__init__()
         self._targets = targets
+        # Guarded by the handler's lock, which `logging` holds around `emit`.
         self._seen: dict[Hashable, tuple[int, logging.LogRecord]] = {}
         self._ended = threading.Event()
         threading.Thread(target=self._keep_time, args=(period,), name="streamproc-logs", daemon=True).start()

@@ -1,11 +1,13 @@
 """The metrics. The engine counts in plain integers, and these are read only when an exporter asks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import CallbackT, MeterProvider
+
+_UNIT_NAMES: Final = {"s": "seconds", "By": "bytes", "ratio": "ratio"}
 
 
 class _Definition(NamedTuple):
@@ -61,12 +63,21 @@ def register(provider: "MeterProvider", read: Read) -> None:
 
 
 def prometheus_page(read: Read) -> Callable[[], bytes]:
-    """Gives the function that renders the metrics as they stand. One thread may call it at a time."""
-    from opentelemetry.exporter.prometheus import PrometheusMetricReader
-    from opentelemetry.sdk.metrics import MeterProvider
-    from prometheus_client import CollectorRegistry, generate_latest
+    """Gives the function that renders the metrics as they stand.
 
-    registry = CollectorRegistry()
-    reader = PrometheusMetricReader(disable_target_info=True, scope_info_enabled=False, registry=registry)
-    register(MeterProvider([reader], shutdown_on_exit=False), read)
-    return lambda: generate_latest(registry)
+    It leaves OpenTelemetry's SDK out, so that no `OTEL_*` variable can empty or break the page.
+    """
+    from prometheus_client import generate_latest, metrics_core
+
+    class Page:
+        def collect(self) -> Iterator[metrics_core.Metric]:
+            for metric in Metric:
+                name, unit = metric.instrument.replace(".", "_"), _UNIT_NAMES.get(metric.unit, "")
+                family = metrics_core.Metric(name, metric.description, metric.kind, unit)
+                series = f"{family.name}_total" if metric.kind == "counter" else family.name
+                for sample in read(metric):
+                    family.add_sample(series, dict(sample.labels), sample.value)
+                if family.samples:
+                    yield family
+
+    return lambda: generate_latest(Page())

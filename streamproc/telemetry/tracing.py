@@ -1,6 +1,5 @@
 """Traces: a span for each item in each node, by the messaging semantic conventions."""
 
-import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Final
 from opentelemetry import trace
 from opentelemetry.trace import Tracer
 
-from streamproc.model.errors import DefinitionError
+from streamproc.telemetry import otel_variables as variables
 from streamproc.telemetry import otlp
 from streamproc.telemetry.sampling import Sampler
 
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 
 _SALT: Final = 0x7ACE
 _RATIOS: Final[Mapping[str, float | None]] = {"always_on": 1, "always_off": 0, "traceidratio": None}
+_BATCH_BOUNDS: Final = {"OTEL_BSP_MAX_EXPORT_BATCH_SIZE": 512, "OTEL_BSP_MAX_QUEUE_SIZE": 2048}
 _lock: Final = threading.Lock()
 
 
@@ -45,7 +45,6 @@ def exported_tracing(topology: str) -> Tracing:
 
 @cache
 def _exported_tracing(topology: str) -> Tracing:
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.sampling import DEFAULT_OFF, DEFAULT_ON
@@ -53,7 +52,12 @@ def _exported_tracing(topology: str) -> Tracing:
     from streamproc.telemetry.item_spans import ItemTracer
 
     ratio, follows_callers = _sampling()
-    resource, processor = otlp.resource(topology), BatchSpanProcessor(OTLPSpanExporter())
+    if "tracecontext" not in (variables.text("OTEL_PROPAGATORS").lower() or "tracecontext"):
+        variables.warn_once("OTEL_PROPAGATORS does not apply to records, which carry W3C's traceparent")
+    exporter = otlp.exporter("TRACES")
+    # The SDK refuses a queue that is shorter than a batch, even than its default one.
+    batch = min(int(variables.text(name) or usual) for name, usual in _BATCH_BOUNDS.items())
+    resource, processor = otlp.resource(topology), BatchSpanProcessor(exporter, max_export_batch_size=batch)
     if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         # For `ctx.tracer` and instrumented libraries. The steps of an item with no trace begin none.
         steps = TracerProvider(DEFAULT_ON if ratio == 1 else DEFAULT_OFF, resource, shutdown_on_exit=False)
@@ -64,18 +68,9 @@ def _exported_tracing(topology: str) -> Tracing:
 
 
 def _sampling() -> tuple[float, bool]:
-    name = os.environ.get("OTEL_TRACES_SAMPLER", "").lower() or "parentbased_always_on"
+    names = [*_RATIOS, *(f"parentbased_{root}" for root in _RATIOS)]
+    name = variables.choice("OTEL_TRACES_SAMPLER", names) or "parentbased_always_on"
     root = name.removeprefix("parentbased_")
-    if root not in _RATIOS:
-        raise DefinitionError(
-            f"OTEL_TRACES_SAMPLER is {name!r}; use {', '.join(_RATIOS)}, or one of them after parentbased_"
-        )
     if (ratio := _RATIOS[root]) is None:
-        given = os.environ.get("OTEL_TRACES_SAMPLER_ARG") or "1"
-        try:
-            ratio = float(given)
-        except ValueError:
-            ratio = -1
-        if not 0 <= ratio <= 1:
-            raise DefinitionError(f"OTEL_TRACES_SAMPLER_ARG must be a number from 0 to 1, not {given!r}")
-    return ratio, root != name
+        ratio = variables.number("OTEL_TRACES_SAMPLER_ARG", 0, 1)
+    return 1 if ratio is None else ratio, root != name

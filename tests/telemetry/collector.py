@@ -1,24 +1,16 @@
-"""An OTLP receiver on loopback."""
+"""OTLP receivers on loopback, for HTTP and for gRPC."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import grpc
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
-class Collector(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.bodies = {"/v1/traces": [], "/v1/metrics": []}
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
-
+class _Received:
     def spans(self):
         return [
             SimpleNamespace(
@@ -48,6 +40,47 @@ class Collector(ThreadingHTTPServer):
             for point in metric.sum.data_points
             if metric.name == name
         ]
+
+
+class Collector(_Received, ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.bodies = {"/v1/traces": [], "/v1/metrics": []}
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class GrpcCollector(_Received):
+    """With a trustme certificate, it speaks TLS."""
+
+    def __init__(self, certificate=None):
+        self.bodies = {"/v1/traces": [], "/v1/metrics": []}
+        self.headers = {}
+        services = {"trace.v1.TraceService": "/v1/traces", "metrics.v1.MetricsService": "/v1/metrics"}
+        self._server = grpc.server(ThreadPoolExecutor(2), [self._service(*each) for each in services.items()])
+        if certificate:
+            pair = certificate.private_key_pem.bytes(), certificate.cert_chain_pems[0].bytes()
+            port = self._server.add_secure_port("127.0.0.1:0", grpc.ssl_server_credentials([pair]))
+        else:
+            port = self._server.add_insecure_port("127.0.0.1:0")
+        self.url = f"{'https' if certificate else 'http'}://127.0.0.1:{port}"
+        self._server.start()
+
+    def close(self):
+        self._server.stop(0).wait()
+
+    def _service(self, name, path):
+        def export(body, call):
+            self.headers |= dict(call.invocation_metadata())
+            self.bodies[path].append(body)
+            return b""
+
+        methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+        return grpc.method_handlers_generic_handler(f"opentelemetry.proto.collector.{name}", methods)
 
 
 class _Handler(BaseHTTPRequestHandler):
