@@ -1,18 +1,15 @@
 """How values become bytes, and bytes values."""
 
-from collections import deque
-from collections.abc import Callable, Mapping, Set
-from datetime import date, time, timedelta
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from pathlib import PurePath
 from typing import Any, Final, Protocol, runtime_checkable
 from uuid import UUID
 
-import orjson
-from orjson import OPT_APPEND_NEWLINE, dumps
-
-from streamproc.connectors import faust, registry_messages
+from streamproc.connectors import faust
+from streamproc.connectors.values.numbers import decode_json, decode_verbatim
+from streamproc.connectors.values.writing import encode_json as encode_json
 from streamproc.model.errors import DefinitionError
 
 
@@ -31,37 +28,10 @@ class Codec(Protocol):
 CodecLike = Codec | str
 
 
-def _plain(value: Any) -> Any:
-    """What stands in JSON for a value that orjson does not know."""
-    if (serializer := getattr(type(value), "__pydantic_serializer__", None)) is not None:
-        return orjson.Fragment(serializer.to_json(value, by_alias=True))
-    if isinstance(value, Decimal | PurePath):
-        return str(value)
-    if isinstance(value, Set | tuple | deque):
-        return list(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    if faust.is_record(type(value)):
-        return value.to_representation()
-    if registry_messages.is_message(type(value)):
-        return registry_messages.to_json(value)
-    raise TypeError
-
-
-def encode_json(value: Any) -> bytes:
-    # orjson's result keeps its whole 4 KB buffer. Slicing off a newline is the quickest way to a tight copy.
-    try:
-        return dumps(value, _plain, OPT_APPEND_NEWLINE)[:-1]
-    except TypeError:
-        # The option slows every mapping down, so only those that need it pay.
-        return dumps(value, _plain, OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS)[:-1]
-
-
 class JsonCodec:
     encode = staticmethod(encode_json)
-    decode = staticmethod(orjson.loads)
+    decode = staticmethod(decode_json)
+    keeps_digits = True  # It can write a `Numeral`.
 
 
 class TextCodec:
@@ -116,6 +86,12 @@ def resolve_codec(codec: CodecLike, topic: str, *, is_key: bool = False) -> Code
             f"{option} must be a name, or an object with encode(value) and decode(data), not {codec!r}"
         )
     return resolved
+
+
+def passing_decoder(codec: Codec, onward: Iterable[Codec]) -> Callable[[bytes], Any]:
+    """For values that no step sees, and that are written with the `onward` codecs. It keeps every digit."""
+    verbatim = codec is JSON and all(getattr(each, "keeps_digits", False) for each in onward)
+    return decode_verbatim if verbatim else codec.decode
 
 
 def codec_name(codec: CodecLike) -> str:

@@ -3,6 +3,7 @@
 import sys
 from typing import Annotated, Any, Final, NotRequired, Optional
 
+from streamproc.connectors.values.numbers import decode_json, has_long_integer
 from streamproc.model.errors import DefinitionError
 
 # Faust's registry also holds pickle, which runs what a payload tells it to.
@@ -40,20 +41,30 @@ class FaustCodec:
             raise DefinitionError(
                 f"the Faust codec {codec!r} is not allowed; use {', '.join(ALLOWED_CODECS)}, or a chain"
             )
+        self._json = allowed["json"]
         self._nodes = (
-            [codecs.get_codec(name) for name in codec.split("|")] if isinstance(codec, str) else [codec]
+            [codecs.get_codec(name) for name in codec.split("|")] if isinstance(codec, str) else codec.nodes
         )
 
     def encode(self, value: Any) -> bytes:
         data = value.to_representation() if is_record(type(value)) else value
         for node in self._nodes:
-            data = node.dumps(data)
+            data = _dump_json(data) if type(node) is self._json else node._dumps(data)
         return bytes(data)
 
     def decode(self, data: bytes) -> Any:
         for node in reversed(self._nodes):
-            data = node.loads(data)
+            exact = type(node) is self._json and has_long_integer(data)
+            data = decode_json(data) if exact else node._loads(data)
         return data
+
+
+def _dump_json(value: Any) -> bytes:
+    from faust.utils import json
+
+    from streamproc.connectors.values.writing import encode_like  # Which imports this module.
+
+    return bytes(json.dumps(value, json_dumps=encode_like))
 
 
 def record_fields(record: Any) -> dict[str, Any]:
@@ -65,7 +76,8 @@ def record_fields(record: Any) -> dict[str, Any]:
         declared = Any if descriptor.tag else descriptor.type
         # Faust reads null as "use the default".
         nullable = declared if descriptor.required else Optional[declared]  # noqa: UP045
-        field = Annotated[nullable, Field(validation_alias=descriptor.input_name)]  # type: ignore[valid-type]
+        names = Field(validation_alias=descriptor.input_name, serialization_alias=descriptor.output_name)
+        field = Annotated[nullable, names]  # type: ignore[valid-type]
         fields[name] = field if descriptor.required else NotRequired[field]
     return fields
 

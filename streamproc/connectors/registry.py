@@ -1,15 +1,15 @@
 """Avro, Protobuf and JSON Schema, in the wire format of Confluent's Schema Registry."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
-from enum import Enum
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, Literal, Self
 
 import orjson
 
-from streamproc.connectors import faust, registry_messages
-from streamproc.connectors.codecs import encode_json
+from streamproc.connectors import registry_messages
+from streamproc.connectors.values.numbers import decode_json
+from streamproc.connectors.values.writing import encode_json
 from streamproc.model.errors import DefinitionError, ItemError, describe
 
 if TYPE_CHECKING:
@@ -32,11 +32,11 @@ class SchemaRegistry:
 
     def avro(self, schema: str | Mapping[str, Any] | None = None) -> "RegistryCodec":
         """Without a schema it can only read, and gives each record as its writer's schema has it."""
-        return RegistryCodec(self, "avro", _as_text(schema), _plain)
+        return RegistryCodec(self, "avro", _as_text(schema), lambda value: value)
 
     def json_schema(self, schema: str | Mapping[str, Any] | None = None) -> "RegistryCodec":
         """Without a schema it can only read, and checks each record against its writer's schema."""
-        return RegistryCodec(self, "json", _as_text(schema), lambda value: orjson.loads(encode_json(value)))
+        return RegistryCodec(self, "json", _as_text(schema), lambda value: decode_json(encode_json(value)))
 
     def protobuf(self, message: type) -> "RegistryCodec":
         """`message` is a class that protoc has generated."""
@@ -44,7 +44,7 @@ class SchemaRegistry:
             raise DefinitionError(f"protobuf takes a generated message class, not {message!r}")
 
         def prepare(value: Any) -> Any:
-            plain = value if isinstance(value, message) else orjson.loads(encode_json(value))
+            plain = value if isinstance(value, message) else decode_json(encode_json(value))
             return registry_messages.to_message(message, plain, lenient=False)
 
         return RegistryCodec(self, "protobuf", message, prepare)
@@ -73,6 +73,14 @@ class RegistryCodec:
     @property
     def can_encode(self) -> bool:
         return self.schema is not None
+
+    @property
+    def keeps_digits(self) -> bool:
+        return self.format == "avro"
+
+    def json_of(self, data: bytes) -> bytes | None:
+        """The text of a record that is JSON inside."""
+        return data[_PREFIX_BYTES:] if self.format == "json" else None
 
     def for_topic(self, topic: str, is_key: bool) -> Self:
         try:
@@ -103,18 +111,3 @@ def _as_text(schema: str | Mapping[str, Any] | None) -> str | None:
     if not isinstance(schema, str | Mapping | None):
         raise DefinitionError(f"a schema is JSON text or a mapping, not {schema!r}")
     return orjson.dumps(dict(schema)).decode() if isinstance(schema, Mapping) else schema
-
-
-def _plain(value: Any) -> Any:
-    """Not by way of JSON: Avro has bytes, decimals and times of its own."""
-    if isinstance(value, Mapping):
-        return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(each) for each in value]
-    if isinstance(value, Enum):
-        return value.value if isinstance(value.value, str) else value.name
-    if is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
-    if hasattr(value, "__pydantic_serializer__"):
-        return _plain(value.model_dump(by_alias=True))
-    return _plain(value.asdict()) if faust.is_record(type(value)) else value

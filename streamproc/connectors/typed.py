@@ -1,10 +1,19 @@
 """Decoding into the type that a step's annotation names."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Final
 
-from streamproc.connectors.codecs import JSON, Codec
+import orjson
+
+from streamproc.connectors.codecs import JSON, Codec, encoder
 from streamproc.connectors.registry_messages import is_message, to_message
+from streamproc.connectors.values.numbers import any_has_long_integer, decode_json
+from streamproc.model.errors import DefinitionError
+from streamproc.model.records import Message
+
+Decoder = Callable[[bytes], Any]
+Check = Callable[[Any, bytes], None]  # Gets a value and its bytes, and raises if they must not be sent.
 
 _UNCHECKED: Final = (Any, object, dict)
 _ANY_MAPPING: Final = (dict[str, Any], Mapping[str, Any], Mapping)
@@ -15,17 +24,55 @@ def is_typed(annotation: Any) -> bool:
     return annotation not in _UNCHECKED and annotation not in _ANY_MAPPING and not is_message(annotation)
 
 
-def decoder(codec: Codec, annotation: Any) -> Callable[[bytes], Any]:
-    """Bytes to a valid value. Raises `DefinitionError` if the annotation cannot be validated."""
+def decoder(codec: Codec, annotation: Any, *, ours: bool = False) -> Decoder:
+    """Bytes to a valid value. Raises `DefinitionError` if the annotation cannot be validated.
+
+    `ours` says that another node may have written the bytes from a typed value.
+    """
     decode = codec.decode
     if annotation in _UNCHECKED:
         return decode
-    if codec is JSON and is_typed(annotation):
-        from streamproc.connectors.schemas import adapter
+    if is_typed(annotation):
+        from streamproc.connectors.values.reader import TypedReader
 
-        return adapter(annotation).validator.validate_json
+        return TypedReader(annotation, ours=ours).decoder(codec)
+    if codec is JSON and annotation in _ANY_MAPPING:
+        return _decode_mapping
     convert = converter(annotation)
     return lambda data: convert(decode(data))
+
+
+def for_batch(decode: Decoder, messages: Sequence[Message]) -> Decoder:
+    """The quickest decoder that gives the same for these messages, which one look at them all can tell."""
+    if decode is not decode_json and decode is not _decode_mapping:
+        return decode
+    if any_has_long_integer([message.value() or b"" for message in messages]):
+        return decode
+    return orjson.loads if decode is decode_json else lambda data: _mapping(orjson.loads(data))
+
+
+def arrival_checks(codec: Codec, readers: Iterable[tuple[str, Any]]) -> list[Check]:
+    """For the readers, each a node's name and annotation, whose type might not come back as it was sent."""
+    checks = []
+    for node, annotation in readers:
+        if is_typed(annotation):
+            from streamproc.connectors.values.reader import TypedReader
+
+            with suppress(DefinitionError):  # That node's own plan reports it.
+                checks.append(TypedReader(annotation, ours=True).arrival_check(codec, node))
+    return [check for check in checks if check]
+
+
+def checked_encoder(codec: Codec, checks: Sequence[Check]) -> Callable[[Any], bytes]:
+    encode = encoder(codec)
+
+    def checked(value: Any) -> bytes:
+        data = encode(value)
+        for check in checks:
+            check(value, data)
+        return data
+
+    return checked if checks else encode
 
 
 def converter(annotation: Any) -> Callable[[Any], Any]:
@@ -39,6 +86,10 @@ def converter(annotation: Any) -> Callable[[Any], Any]:
     from streamproc.connectors.schemas import adapter
 
     return adapter(annotation).validator.validate_python
+
+
+def _decode_mapping(data: bytes) -> Any:
+    return _mapping(decode_json(data))
 
 
 def _mapping(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamproc.connectors.codecs import Codec, codec_name, resolve_codec
-from streamproc.connectors.typed import decoder
+from streamproc.connectors.typed import Check, arrival_checks, decoder
 from streamproc.model.context import Resource, RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.resilience.options import resolve
@@ -15,6 +15,7 @@ from streamproc.topology import checks
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
 from streamproc.topology.layout import Layout, NodeLayout
 from streamproc.topology.options import DEFAULTS, NodeKeywords, Order, resilience_of
+from streamproc.topology.value_types import gets_typed_values, typed_readers
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Inlet:
     codec: Codec
     key_codec: Codec
     user_topic: UserTopic | None  # None for the node's own `.in`.
+    ours: bool = False  # Another node may have written its records from typed values.
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Edge:
     reader: str | None = None  # The node whose `.in` it is. None for a user's topic.
     key: Callable[[Any], Any] | None = None
     side: str | None = None
+    checks: Sequence[Check] = ()  # That a value will reach its typed readers as it is.
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,7 @@ def _inlets(graph: Graph, node: Node) -> Iterator[Inlet]:
         if isinstance(topic := each.origin, UserTopic):
             yield Inlet(topic.name, *_codecs(topic.name, keywords, topic.codec, topic.key_codec), topic)
     own = _in_topic(graph, node)
-    yield Inlet(own, *_codecs(own, keywords), None)
+    yield Inlet(own, *_codecs(own, keywords), None, gets_typed_values(graph, node))
 
 
 def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Edge]]:
@@ -180,7 +183,8 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Edge]]:
             if isinstance(each.origin, Port) and each.origin.node == node.name:
                 topic = _in_topic(graph, reader)
                 codecs = _codecs(topic, _keywords(graph, reader))
-                yield each.origin.name, Edge(topic, *codecs, reader.name, each.key, each.side)
+                arrives = arrival_checks(codecs[0], typed_readers(graph, reader, each))
+                yield each.origin.name, Edge(topic, *codecs, reader.name, each.key, each.side, arrives)
     for output in graph.outputs:
         if isinstance(output.origin, Port) and output.origin.node == node.name:
             codecs = _codecs(output.topic, {**DEFAULTS, **graph.keywords}, output.codec, output.key_codec)

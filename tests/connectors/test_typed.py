@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NotRequired, TypedDict
 
-import orjson
 import pytest
 from pydantic import BaseModel, Field, ValidationError
 
@@ -52,10 +51,6 @@ def test_strings_validate_into_typed_fields():
 def test_a_typed_dict_is_checked_at_any_depth():
     with pytest.raises(ValidationError, match=r"parts\.0\.count"):
         decoder(JSON, Part)(b'{"count": 1, "parts": [{"count": "many"}]}')
-
-
-def test_an_untyped_step_gets_orjson_itself():
-    assert decoder(JSON, Any) is decoder(JSON, dict) is orjson.loads
 
 
 def test_a_mapping_annotation_refuses_a_list():

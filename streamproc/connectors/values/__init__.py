@@ -1,0 +1,1 @@
+"""What keeps a value the same on its way through a format."""

@@ -1,0 +1,40 @@
+"""Follows values through the nodes that pass them on as they are."""
+
+from collections.abc import Iterator
+from typing import Any, get_args, get_origin
+
+from streamproc.connectors.files import Files
+from streamproc.connectors.http import Http
+from streamproc.topology.graph import ERRORS, LATE, Graph, Input, Node, Port
+from streamproc.windows.joins import Joined
+
+
+def typed_readers(graph: Graph, node: Node, by: Input) -> Iterator[tuple[str, Any]]:
+    """The nodes whose steps or fold get what enters this one by that input, each with its annotation."""
+    if node.steps:
+        yield node.name, node.steps[0].input_type
+    elif node.kind == "aggregate":
+        yield node.name, node.spec.item_type
+    else:
+        for reader in graph.nodes:
+            for each in reader.inputs:
+                if isinstance(port := each.origin, Port) and port.node == node.name and port.name != ERRORS:
+                    for name, annotation in typed_readers(graph, reader, each):
+                        paired = node.kind in ("join", "lookup") and port.name != LATE
+                        yield name, _side(annotation, by) if paired else annotation
+
+
+def _side(annotation: Any, by: Input) -> Any:
+    return get_args(annotation)[by.side == "right"] if get_origin(annotation) is Joined else Any
+
+
+def gets_typed_values(graph: Graph, node: Node) -> bool:
+    """Whether users' code has made some of what other nodes send this one."""
+    writers = [graph.node(each.origin.node) for each in node.inputs if isinstance(each.origin, Port)]
+    return any(_makes_values(writer) or gets_typed_values(graph, writer) for writer in writers)
+
+
+def _makes_values(node: Node) -> bool:
+    if node.kind == "source":  # The built-in ones hand on others' bytes.
+        return not isinstance(node.spec, Files | Http)
+    return bool(node.steps) or node.kind == "aggregate"
