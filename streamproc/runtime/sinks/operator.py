@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import orjson
+
 from streamproc.connectors.codecs import JSON, encode_json
 from streamproc.connectors.sinks import FileSink, JsonlSink
 from streamproc.model.envelope import ENVELOPE, is_watermark
@@ -104,7 +106,7 @@ class SinkWriter(Operator):
 
 def _is_line(data: bytes | None) -> bool:
     try:
-        JSON.decode(data)  # type: ignore[arg-type]
+        orjson.loads(data or b"")
     except ValueError:
         return False
     return b"\n" not in data and b"\r" not in data  # type: ignore[operator]
