@@ -3,6 +3,7 @@ import socket
 import urllib.error
 from email.message import Message
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import aiohttp
 import httpx
@@ -10,7 +11,7 @@ import pytest
 import redis
 import requests
 
-from streamproc.model.errors import ItemError, Transient
+from streamproc.model.errors import ItemError, RetryExhausted, Transient
 from streamproc.resilience.classifier import LONGEST_RETRY_AFTER, is_transient, retry_after
 
 
@@ -121,6 +122,65 @@ def test_timeouts_lost_connections_and_deadlocks_are_transient(error):
 )
 def test_all_else_is_permanent(error):
     assert not is_transient(error)
+
+
+def raised_from(error, cause):
+    error.__cause__ = cause
+    return error
+
+
+def test_an_error_is_judged_by_what_it_was_raised_from():
+    wrapped = raised_from(RuntimeError(), raised_from(OSError(), httpx_error(429, {"Retry-After": "7"})))
+    assert (is_transient(wrapped), retry_after(wrapped, now=0)) == (True, 7)
+    assert retry_after(raised_from(Transient(), wrapped), now=0) == 7
+    assert not is_transient(raised_from(RuntimeError(), httpx_error(404, {})))
+
+
+def test_an_error_that_was_only_being_handled_does_not_count():
+    with pytest.raises(ValueError) as raised:
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            int("no number")
+    assert isinstance(raised.value.__context__, TimeoutError)
+    assert not is_transient(raised.value)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        ItemError("bad"),
+        RetryExhausted("spent", TimeoutError()),
+        httpx_error(404, {}),
+        redis.AuthenticationError(),
+    ],
+    ids=repr,
+)
+def test_an_error_that_is_known_to_be_permanent_stays_so_whatever_its_cause(error):
+    assert not is_transient(raised_from(error, TimeoutError()))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "transient"),
+    [
+        ({"status_code": 503}, True),
+        ({"status": "failed", "response": SimpleNamespace(status=429)}, True),
+        ({"status_code": 401}, False),
+        ({"status": 1}, False),
+    ],
+)
+def test_any_client_may_put_a_status_on_its_error(attributes, transient):
+    assert is_transient(type("SdkError", (Exception,), attributes)()) == transient
+
+
+def test_a_circle_of_causes_or_a_broken_property_breaks_nothing():
+    class Odd(Exception):
+        headers = 5
+        response = property(lambda self: 1 / 0)
+
+    error = Odd()
+    raised_from(error, raised_from(Odd(), error))
+    assert (is_transient(error), retry_after(error, now=0)) == (False, None)
 
 
 def test_a_users_rules_come_first():
