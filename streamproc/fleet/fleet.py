@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import threading
-import uuid
 from collections import deque
 from dataclasses import replace
 from functools import cached_property
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Final, Protocol
 from streamproc.fleet.error_counts import ErrorCounts
 from streamproc.fleet.limiters import Limiter, SharedLimiter
 from streamproc.fleet.store import SYNC_INTERVAL, FleetStore, StoreUnavailable
+from streamproc.model.chance import chance
 from streamproc.model.errors import describe
 from streamproc.model.side_thread import SideThread
 
@@ -45,7 +45,7 @@ class Fleet:
     def __init__(self, redis_url: str | None, data_dir: Path | None) -> None:
         self._redis_url = redis_url
         self._data_dir = data_dir
-        self._worker = uuid.uuid4().hex
+        self._worker = chance.randbytes(16).hex()
         self._circuits: dict[str, Circuit] = {}
         self._limiters: dict[str, Limiter] = {}
         self._shared: list[_Shared] = []

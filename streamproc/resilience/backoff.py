@@ -1,10 +1,10 @@
 """The wait before a retry or a restart."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final, Literal, Self
 
+from streamproc.model.chance import chance
 from streamproc.model.clock import Duration, seconds
 from streamproc.model.errors import DefinitionError
 from streamproc.resilience import checks
@@ -14,8 +14,6 @@ Jitter = Literal["none", "full", "equal"]
 
 # A century: an uncapped curve has to stay a number that can be added to a time.
 _LONGEST: Final = 100 * 365 * 86400.0
-# Its own generator, so that workers whose user code seeds `random` do not retry in step.
-_random: Final = random.Random()
 
 _CHECKS: Final = {
     "kind": checks.one_of(Kind),
@@ -102,4 +100,4 @@ class Backoff:
     def _jittered(self, delay: float) -> float:
         if self.jitter == "none":
             return delay
-        return _random.uniform(0 if self.jitter == "full" else delay / 2, delay)
+        return chance.uniform(0 if self.jitter == "full" else delay / 2, delay)

@@ -11,7 +11,7 @@ from collections import deque
 from contextlib import suppress
 from itertools import count
 from typing import Final, NamedTuple
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import pybreaker
 
@@ -73,7 +73,7 @@ class Circuit:
         self._probes = 0
         self._bids: dict[str, Bid] = {}
         self._outages: deque[range] = deque(maxlen=_OUTAGES_KEPT)
-        self._watchers: WeakSet[threading.Event] = WeakSet()
+        self._watchers: WeakKeyDictionary[threading.Event, None] = WeakKeyDictionary()
 
     def __str__(self) -> str:
         return (
@@ -83,7 +83,7 @@ class Circuit:
     def watch(self, event: threading.Event) -> None:
         """Set the event at every transition, for as long as it lives."""
         with self._lock:
-            self._watchers.add(event)
+            self._watchers[event] = None
 
     def admit(self, now: float, node: str = "", tries: int = 0) -> Ticket | None:
         """A ticket, or `None` for a refusal. Every ticket must come back by one of the next three methods."""

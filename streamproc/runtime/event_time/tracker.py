@@ -57,7 +57,7 @@ class EventTimeTracker(CommitHook):
         }
         self._entries: dict[PartitionState, Entry] = {}
         self._relays: dict[PartitionState, tuple[Upstream, WatermarkEmitter]] = {}
-        self._heard: set[PartitionState] = set()  # Relays with watermarks that are not saved yet.
+        self._heard: dict[PartitionState, None] = {}  # Relays with watermarks that are not saved yet.
         self._batch: RecordBatch | None = None
         if self._stampers:
             node.inlets.stamp = self._stamp
@@ -81,7 +81,7 @@ class EventTimeTracker(CommitHook):
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._entries.pop(partition, None)
         self._relays.pop(partition, None)
-        self._heard.discard(partition)
+        self._heard.pop(partition, None)
 
     def tick(self, now: float, *, held: bool) -> None:
         for partition, entry in self._entries.items():
@@ -97,7 +97,7 @@ class EventTimeTracker(CommitHook):
         if partition in self._relays:
             upstream, emitter = self._relays[partition]
             upstream.note(Watermark.from_json(watermark))
-            self._heard.add(partition)
+            self._heard[partition] = None
             if upstream.single:  # With more writers, once a commit is enough, and watermarks do not multiply.
                 emitter.emit(upstream.progress())
 
@@ -105,7 +105,7 @@ class EventTimeTracker(CommitHook):
         for partition, entry in self._entries.items():
             self._emit(partition, entry)
         while self._heard:
-            upstream, emitter = self._relays[partition := self._heard.pop()]
+            upstream, emitter = self._relays[partition := self._heard.popitem()[0]]
             emitter.emit(upstream.progress())
             partition.save(WATERMARKS, upstream.save())
 

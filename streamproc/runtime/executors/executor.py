@@ -22,7 +22,7 @@ class Executor:
     def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
         self.slots = node.plan.concurrency
         self.queue: deque[Job] = deque()
-        self.running: set[Job] = set()
+        self.running: dict[Job, None] = {}  # Oldest first.
         self.finished: deque[Job] = deque()
         self._name = f"streamproc-{node.name}"
         self._operator = operator
@@ -62,11 +62,11 @@ class Executor:
         except IndexError:
             return None
         job.started = self._node.clock.now()
-        self.running.add(job)
+        self.running[job] = None
         return job
 
     def _hand_back(self, job: Job) -> None:
-        self.running.discard(job)
+        del self.running[job]
         self.finished.append(job)
         # `run_once` has a fixed cost, so while the slots have work queued, successes add up first.
         can_wait = type(job) is Attempt and job.release is None and len(self.finished) < _WORTH_A_WAKE

@@ -1,9 +1,9 @@
 """Lineage and traces begin for the records that a node makes itself: a source's, and windows' results."""
 
-import secrets
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
+from streamproc.model.chance import chance
 from streamproc.model.records import Partition
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Write
@@ -22,7 +22,7 @@ class Origins:
     def __init__(self, node: NodeContext, recorder: Recorder | None, spans: "Spans | None") -> None:
         self._recorder = recorder
         self._spans = spans
-        self._series = Partition(f"{node.layout.group}:{secrets.token_hex(6)}", 0)
+        self._series = Partition(f"{node.layout.group}:{chance.randbytes(6).hex()}", 0)
         self._number = -1
         self._recorded: set[int] = set()
         self._traced: set[int] = set()

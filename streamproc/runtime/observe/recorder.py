@@ -1,11 +1,11 @@
 """Writes a node's lineage records, and hands each item's trail on to its outputs."""
 
-import secrets
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Final
 
 from streamproc.metadata.dead_letters import clip
+from streamproc.model.chance import chance
 from streamproc.model.envelope import seal, unseal
 from streamproc.model.errors import NodeFailed, describe
 from streamproc.model.identity import first_appearance
@@ -44,7 +44,7 @@ class Recorder:
         self._outlets = {edge.topic for edge in edges}
         self._onward = {edge.topic for edge in edges if edge.reader}
         self._success = _OF_KINDS.get(node.kind)
-        salt = 0 if options.deterministic_sampling else secrets.randbits(64)
+        salt = 0 if options.deterministic_sampling else chance.getrandbits(64)
         self.sampler = Sampler(options.sample_every, salt)
 
     def trail_of(self, item: Item) -> Trail | None:

@@ -1,13 +1,13 @@
 """Where every source's records enter the topology, and where it says that it has no more."""
 
 import json
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Final
 
 from streamproc.metadata.extra import EXHAUSTED, PROBLEMS, PROGRESS
+from streamproc.model.chance import chance
 from streamproc.model.records import Row
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Write
@@ -101,5 +101,5 @@ class Ingress(CommitHook):
         if partition and (
             EXHAUSTED not in partition.extra or self._node.monotonic() - self._beat_at > _BEAT_SECONDS
         ):
-            partition.save(EXHAUSTED, secrets.token_hex(4))
+            partition.save(EXHAUSTED, chance.randbytes(4).hex())
             self._beat_at = self._node.monotonic()

@@ -6,11 +6,11 @@ each commit. When it has passed the last key, everything before its start is red
 """
 
 import logging
-import secrets
 from dataclasses import astuple, dataclass, replace
 from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerError
+from streamproc.model.chance import chance
 from streamproc.model.errors import NewerFormat
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.state import chunks
@@ -38,7 +38,7 @@ class Position:
 
     @classmethod
     def fresh(cls) -> "Position":
-        return cls(secrets.randbits(48))
+        return cls(chance.getrandbits(48))
 
     @classmethod
     def from_json(cls, fields: list[int]) -> "Position":
