@@ -220,6 +220,14 @@ def test_dates_in_json_lines_are_respelled_too(read):
     assert "day_first=" in reading.unreadable[0]
 
 
+def test_a_json_line_keeps_every_digit_in_its_key_and_beside_a_respelled_date(read):
+    line = '{"id":123456789012345678901234567890,"cell":"%s","rate":0.12345678901234567890123}'
+    reading = read(line % "31 Jan 2024", one_field(date), "rows.jsonl", key="id")
+    assert reading.records[0][0].decode() == line % "2024-01-31T00:00:00"
+    reading = read(line % "2024-01-31", one_field(date), "rows.jsonl", key="id")
+    assert reading.records[0][1] == b"123456789012345678901234567890"
+
+
 class AsModel(BaseModel):
     number: int = Field(alias="orderId")
 

@@ -13,6 +13,8 @@ from streamproc.connectors.reading.fields import Field
 from streamproc.connectors.reading.header import QUOTING_DELIMITERS, Header, columns_of, quoting
 from streamproc.connectors.reading.lines import MAX_LINE, Lines, LineTooLong
 from streamproc.connectors.reading.spelling import Spelling, UnclearCell
+from streamproc.connectors.values.numbers import decode_json, decode_verbatim
+from streamproc.connectors.values.writing import encode_json
 
 MAX_LINES_IN_ROW: Final = 1000
 KEPT_OF_LONG_ROW: Final = 1000  # Characters. The rest is in the file.
@@ -61,15 +63,16 @@ def jsonl_rows(lines: Lines, fields: Sequence[Field], spelling: Spelling) -> Ite
             if not text or text.isspace():
                 continue
             data = text.encode()
-            value = orjson.loads(data)
+            value = decode_json(data)
             unready = type(value) is dict and [
                 field
                 for field, is_ready in ready.items()
                 if type(cell := value.get(field.name)) is str and not is_ready(cell)
             ]
             if unready:
+                value = decode_verbatim(data)  # The other fields keep every digit.
                 unclear = _prepare(value, unready, spelling, prefer_point=True)
-                data, value = orjson.dumps(value, None, orjson.OPT_APPEND_NEWLINE)[:-1], unclear or value
+                data, value = encode_json(value), unclear or value
         except StopIteration:
             return
         except LineTooLong as error:
@@ -78,7 +81,7 @@ def jsonl_rows(lines: Lines, fields: Sequence[Field], spelling: Spelling) -> Ite
             yield unreadable(lines.number, text, _WRONG_ENCODING)
         except orjson.JSONDecodeError as error:
             yield unreadable(lines.number, text, f"it is not JSON: {error.msg}, at column {error.colno}")
-        except orjson.JSONEncodeError:
+        except (TypeError, ValueError):  # From writing it again, or from the parser for long numbers.
             yield unreadable(lines.number, text, "it is nested more than 254 levels deep")
         else:
             yield lines.number, data, value
