@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Final, Self
+from typing import IO, Any, Final, Self
 
 MAX_LINE: Final = 1_000_000  # Characters.
 _KEPT: Final = 500_000
@@ -74,7 +74,7 @@ class _UpTo(io.RawIOBase):
         return data
 
 
-def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
+def _escape(error: Any) -> tuple[str | bytes, int]:
     """A byte that is wrong for the encoding survives as a surrogate, and fails its own row only."""
     try:
         return codecs.lookup_error("surrogateescape")(error)
