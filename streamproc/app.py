@@ -41,7 +41,7 @@ class Topology(Builder):
         """
         from streamproc.broker.settings import Connection
         from streamproc.runtime.core.settings import RunSettings
-        from streamproc.runtime.worker.worker import run_worker
+        from streamproc.runtime.worker.lifecycle import run_worker
 
         ending = run_worker(
             make_plan(self._graph, context or RunContext()),

@@ -1,10 +1,12 @@
 """Runs a topology in memory on a fake clock, with the engine that runs it on Kafka."""
 
 import time
+import warnings
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from streamproc.app import Topology
 from streamproc.broker.interface import TopicSpec
@@ -20,6 +22,7 @@ from streamproc.model.errors import DefinitionError
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
 from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
 from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.plan import Plan, make_plan
@@ -37,11 +40,19 @@ class FakeClock:
         return self.time
 
 
+class _Task(StreamTask):
+    commits = True
+
+    def _commit_if_due(self) -> None:
+        if self.commits:
+            super()._commit_if_due()
+
+
 class Driver:
     """Each method that changes something returns once the topology has nothing more to do.
 
     A node that fails for good raises `NodeFailed` from that method. A call that has not returned after
-    `patience` real seconds is left running.
+    `patience` real seconds is left running, and `when_stuck` says whether to warn of that or to raise.
     """
 
     def __init__(
@@ -52,14 +63,18 @@ class Driver:
         clock: FakeClock | None = None,
         partitions: int = 1,
         patience: Duration = 10,
+        when_stuck: Literal["warn", "raise", "ignore"] = "warn",
     ) -> None:
+        if when_stuck not in ("warn", "raise", "ignore"):
+            raise DefinitionError(f'when_stuck must be "warn", "raise" or "ignore", not {when_stuck!r}')
+        self._when_stuck = when_stuck
         self.clock = clock or FakeClock()
         self._patience = seconds(patience, "patience")
         self._plan = _on_clock(make_plan(app._graph, context or RunContext()), self.clock)
         self._broker = SqliteBroker(None)
         self._fleet = open_fleet(None, None)
         self._producer = self._broker.producer(None)
-        self._tasks: list[StreamTask] = []
+        self._tasks: list[_Task] = []
         layout = self._plan.layout
         inputs = {topic for node in layout.nodes for topic in node.user_topics}
         inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
@@ -129,9 +144,19 @@ class Driver:
         return str(halt["reason"]) if halt else None
 
     def crash(self) -> None:
-        """Lose all that is not committed, as `kill -9` would, and start again."""
+        """End as after `kill -9`, and start again. What was waiting in memory is read anew."""
         self._end(commit=False)
         self._start()
+
+    @contextmanager
+    def crash_before_commit(self, node: str | None = None) -> Iterator[None]:
+        """In the block that node, or every one, works but commits nothing. A crash then loses that work."""
+        if node is not None:
+            self._plan.layout.node(node)
+        for task in self._tasks:
+            task.commits = node not in (None, task.node.name)
+        yield
+        self.crash()
 
     def close(self) -> None:
         self._end(commit=True)
@@ -140,17 +165,17 @@ class Driver:
         settings = RunSettings()
         nodes = chosen_nodes(self._plan, settings)
         self._services, _ = prepare(
-            self._plan, settings, self._broker, self._fleet, "driver", None, SystemClock()
+            self._plan, settings, self._broker, self._fleet, "driver", None, Shutdown(0, SystemClock())
         )
-        self._tasks = [StreamTask(self._services, node) for node in nodes]
+        self._tasks = [_Task(self._services, node) for node in nodes]
         self._settle()
 
     def _end(self, *, commit: bool) -> None:
         tasks, self._tasks = self._tasks, []
-        self._services.shutdown.requested.set()
+        self._services.shutdown.request()
         for task in tasks:
             if commit:
-                task.stop(time.monotonic())
+                task.drain(time.monotonic())
             task.close(time.monotonic() + self._patience)
 
     def _settle(self) -> None:
@@ -169,20 +194,30 @@ class Driver:
                 quiet_rounds, quiet_since, seen = 0, time.monotonic(), activity
             elif working := [task for task in self._tasks if task.in_flight]:
                 if time.monotonic() - quiet_since > self._patience:
-                    return
+                    return self._run_out_of_patience(working[0].node.name)
                 quiet_rounds = 0
                 working[0].state.wake.wait(0.002)
             elif quiet_rounds > 1:
-                return
+                return None
 
-    def _check(self, task: StreamTask) -> None:
+    def _run_out_of_patience(self, node: str) -> None:
+        problem = (
+            f'node "{node}" is still at work after patience={self._patience:g} s, so what the test reads '
+            'next depends on timing; raise patience, or say when_stuck="ignore" if a call is meant to hang'
+        )
+        if self._when_stuck == "raise":
+            raise TimeoutError(problem)
+        if self._when_stuck == "warn":
+            warnings.warn(problem, RuntimeWarning, stacklevel=4)
+
+    def _check(self, task: _Task) -> None:
         if (failure := task.supervisor.failure) is None:
             return
         if not task.supervisor.dispensable:
             self.close()
             raise failure
         self._tasks.remove(task)
-        task.stop(time.monotonic())
+        task.drain(time.monotonic())
         task.close(time.monotonic() + self._patience)
 
     def _codecs(self, topic: str) -> tuple[Codec, Codec]:

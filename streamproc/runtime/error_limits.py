@@ -99,7 +99,7 @@ class ErrorLimiter(CommitHook):
         rows, errors = self._total.totals(self._node.clock.now())
         return {"error_limits": {"rows": rows, "errors": errors}}
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
         self._node.services.fleet.forget(self._fleet)
 
     def _review(self, now: float) -> None:

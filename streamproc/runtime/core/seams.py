@@ -82,8 +82,8 @@ class CommitHook:
         """JSON facts for `status`, twice a second. Under "note", a sentence for the operator."""
         return {}
 
-    def close(self) -> None:
-        """Once, last of all. It may wait for a thread of its own, but only for a bounded time."""
+    def close(self, seconds: float) -> None:
+        """Once, last of all, also if the task could not be made. It may wait that long for its thread."""
 
 
 class Operator:

@@ -11,17 +11,8 @@ from streamproc.metadata.control import ControlView
 from streamproc.model.clock import WorkerClock
 from streamproc.model.records import Partition
 from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.topology.plan import Plan
-
-
-class Shutdown:
-    """Whether the worker is to end, and what it then has to say."""
-
-    def __init__(self) -> None:
-        self.requested = threading.Event()
-        self.may_be_done = threading.Event()  # A node has committed all that it had.
-        # They make `--until-done` exit with 1. Threads only append, and it is read once they have ended.
-        self.problems: list[str] = []
 
 
 class PoisonPills:
@@ -58,6 +49,6 @@ class Services:
     partition_counts: Mapping[str, int]  # As they were at start.
     record_limits: Mapping[str, int]
     clock: WorkerClock
-    shutdown: Shutdown = field(default_factory=Shutdown)
+    shutdown: Shutdown
     poison_pills: PoisonPills = field(default_factory=PoisonPills)
     flushes: Flushes = field(default_factory=Flushes)

@@ -2,26 +2,48 @@
 
 import asyncio
 import contextvars
+import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Final, TypeVar
 
 import uvloop
 
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.jobs import Attempt, ControlJob, Job
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.executors.executor import Executor
 
+T = TypeVar("T")
+
+_DEFAULT_THREADS: Final = min(32, (os.cpu_count() or 1) + 4)  # As in asyncio.
+
+
+class _DaemonPool(ThreadPoolExecutor):
+    """Side threads in the one class that an event loop takes, so that a stuck call lets the process exit."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self._side = SideThread(name, threads=threads)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return self._side.submit(partial(fn, *args, **kwargs))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._side.close(0)
+
 
 class AsyncExecutor(Executor):
+    """`_servers` and `_idle` belong to the event loop's thread. The task reaches it through `_soon`."""
+
     def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
         super().__init__(node, operator, wake)
         self._loop: asyncio.AbstractEventLoop = uvloop.new_event_loop()
-        self._pool = ThreadPoolExecutor(self.slots, thread_name_prefix=self._name)
+        self._pool = _DaemonPool(node.name, self.slots)
+        self._loop.set_default_executor(_DaemonPool(f"{node.name}-to-thread", self.slots + _DEFAULT_THREADS))
         self._servers: dict[asyncio.Task[None], Job | None] = {}  # With the job that each is in.
         self._idle: list[asyncio.Future[None]] = []
         threading.Thread(target=self._run_loop, name=f"{self._name}-async", daemon=True).start()

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from functools import partial
 from inspect import iscoroutine
 from typing import Any, Final
@@ -14,7 +14,6 @@ from streamproc.runtime.core.seams import CommitHook
 from streamproc.telemetry.lineage import Lineage, LineageRecord, encode_record
 
 MOST_WAITING: Final = 50_000
-_CLOSING_SHARE: Final = 0.2  # Of the grace period.
 
 
 WriteRecord = Callable[[Mapping[str, Any]], None]
@@ -68,9 +67,8 @@ class SinkFeeder(CommitHook):
     def blocked(self) -> str | None:
         return "the lineage sink is behind" if self._waiting > MOST_WAITING else None
 
-    def close(self) -> None:
-        wait([future for future, _ in self._handed], self._node.services.settings.grace * _CLOSING_SHARE)
-        self._thread.close()
+    def close(self, seconds: float) -> None:
+        self._thread.close(seconds)
 
     def _feed(self, records: list[Mapping[str, Any]]) -> None:
         for facts in records:

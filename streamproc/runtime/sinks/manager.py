@@ -107,8 +107,8 @@ class SinkManager(CommitHook):
     def report(self) -> Mapping[str, Any]:
         return {"note": self._ownership and self._ownership.note}
 
-    def close(self) -> None:
-        self._thread.close()
+    def close(self, seconds: float) -> None:
+        self._thread.close(seconds)
 
     def _collect(self, ownership: _Ownership, asked: Future[Any], now: float) -> None:
         node = self._node

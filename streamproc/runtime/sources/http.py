@@ -61,9 +61,9 @@ class HttpIntake(CommitHook):
     def report(self) -> Mapping[str, Any]:
         return {"refused_requests": self._refused}
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
         self._thread.submit(self._drop_producer)
-        self._thread.close()
+        self._thread.close(seconds)
 
     def _count_refusal(self) -> None:
         self._refused += 1

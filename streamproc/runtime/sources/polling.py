@@ -98,9 +98,9 @@ class SourcePoller(CommitHook):
     def report(self) -> Mapping[str, Any]:
         return {"note": self._note}
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
         # A source may block for ever, and nothing that it gives now would be committed.
-        self._thread.close(0.2 if self._last_asked and not self._last_asked.done() else 5)
+        self._thread.close(min(seconds, 0.2) if self._last_asked and not self._last_asked.done() else seconds)
 
     def _collect(self, ownership: _Ownership, asked: Future[Taken | None], now: float) -> None:
         try:

@@ -86,7 +86,7 @@ class TableCopy(CommitHook):
     def report(self) -> Mapping[str, Any]:
         return {"restore_progress": self._share}
 
-    def close(self) -> None:
+    def close(self, seconds: float) -> None:
         if self._reader:
             self._reader.close()
         self._store.close()

@@ -10,7 +10,9 @@ from streamproc.runtime.assembly import assemble
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.core.services import Services
+from streamproc.runtime.operators.calls import Offload
 from streamproc.runtime.task.collect import Collector
 from streamproc.runtime.task.counts import CommittedCounts
 from streamproc.runtime.task.dispatch import Dispatcher
@@ -44,7 +46,16 @@ class StreamTask:
         operator, hooks, state.observer, self.executor, offload = assemble(node, state)
         self._counts = CommittedCounts()
         state.hooks = [self._counts, *hooks]
-        submit = self.executor.submit
+        try:
+            self._connect(operator, offload)
+        except BaseException:
+            self._release(node.monotonic())
+            raise
+        self.status = TaskStatus(node.monotonic())
+        self._reported_at, self._worked_at = 0.0, node.monotonic()
+
+    def _connect(self, operator: Operator, offload: Offload) -> None:
+        node, state, submit = self.node, self.state, self.executor.submit
         self.schedule = Schedule(node, state)
         self.gate = Gate(node, state)
         self.supervisor = Supervisor(node, state, Resources(node, state, is_async=operator.is_async), submit)
@@ -53,11 +64,10 @@ class StreamTask:
         parts = node, state, operator, self.executor, self.schedule, self.gate, self.supervisor, self.failures
         self.dispatcher = Dispatcher(*parts, self._isolation)
         self.collector = Collector(*parts, self.dispatcher)
-        self.member: GroupMember = GroupMember(node, state, drain=self._drain, forget=self.collector.drop)
+        self.member: GroupMember = GroupMember(
+            node, state, drain=self._finish_calls, forget=self.collector.drop
+        )
         self.intake = Intake(node, state, self.member)
-        self.status = TaskStatus(node.monotonic())
-        self._reported_at = 0.0
-        self._worked_at = self.node.monotonic()
 
     def run_once(self, longest_wait: float = _LONGEST_POLL) -> None:
         try:
@@ -114,7 +124,7 @@ class StreamTask:
         )
         return min((each for each in times if each is not None), default=None)
 
-    def stop(self, deadline: float) -> None:
+    def drain(self, deadline: float) -> None:
         """Let calls finish until `deadline` on the monotonic clock, and commit what has settled."""
         while self.in_flight and self.node.monotonic() < deadline and not self.member.broken:
             if self.dispatcher.jobs and not self.dispatcher.busy:
@@ -142,10 +152,13 @@ class StreamTask:
             self.state.wake.clear()
             self.collector.collect(self.node.clock.now())
             self.collector.release_slots()
+        self._release(deadline)
+        return not self.executor.running
+
+    def _release(self, deadline: float) -> None:
         self.executor.close()
         for hook in self.state.hooks:
-            hook.close()
-        return not self.executor.running
+            hook.close(max(deadline - self.node.monotonic(), 0))
 
     def _publish_status(self) -> None:
         now, report, circuit = self.node.monotonic(), self.status.report, self.gate.circuit
@@ -197,7 +210,7 @@ class StreamTask:
             if finished:
                 self.node.services.shutdown.may_be_done.set()
 
-    def _drain(self, partitions: Collection[PartitionState]) -> None:
+    def _finish_calls(self, partitions: Collection[PartitionState]) -> None:
         """Calls that finish now need not be made again by the next owner."""
         deadline = self.node.monotonic() + _REVOKE_SECONDS
         while True:

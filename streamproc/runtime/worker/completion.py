@@ -3,12 +3,11 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from streamproc.broker.interface import Broker
 from streamproc.metadata.extra import BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.runtime.core.services import Flushes
+from streamproc.runtime.core.services import Services
 from streamproc.topology.layout import Layout, NodeLayout
 from streamproc.topology.state_specs import WINDOWED
 
@@ -16,23 +15,14 @@ from streamproc.topology.state_specs import WINDOWED
 class Completion:
     """Follows the nodes in graph order. A node's end is fixed only once all that feed it are done.
 
-    When a windowed node has read to that end, its input is over, and an entry in `flushes` asks it to
-    close its windows. That happens if it is fed by finite sources alone, or with `flush_all`.
+    When a windowed node has read to that end, its input is over, and it is asked to close its
+    windows. That happens if it is fed by finite sources alone, or with `--flush`.
     """
 
-    def __init__(
-        self,
-        broker: Broker,
-        layout: Layout,
-        counts: Mapping[str, int],
-        nodes: Collection[str],
-        *,
-        flushes: Flushes | None = None,
-        flush_all: bool = False,
-    ) -> None:
+    def __init__(self, services: Services, nodes: Collection[str]) -> None:
+        broker, layout, counts = services.broker, services.plan.layout, services.partition_counts
+        self._services = services
         self._layout = layout
-        self._flushes = flushes
-        self._flush_all = flush_all
         self._unread: set[str] = set()  # Nodes that have left input for a later run.
         self._broker = broker
         self._counts = counts
@@ -53,7 +43,6 @@ class Completion:
         self._ends: dict[Partition, int] | None = None
         self._most_left = 0
         self._share = 0.0  # Of the first pending node.
-        self.problems: list[str] = []
 
     @property
     def progress(self) -> tuple[float, float, str]:
@@ -93,13 +82,13 @@ class Completion:
             checkpoints[p].offset > end for p, end in self._broker.offsets(ahead, "end").items()
         ):
             return False
-        if self._flushes is not None and node.kind in WINDOWED and self._input_is_over(node):
-            self._flushes.request(node.name, ends := self._ends)
+        if node.kind in WINDOWED and self._input_is_over(node):
+            self._services.flushes.request(node.name, ends := self._ends)
             busy |= any(checkpoints[each].extra.get(FLUSHED, -1) < ends[each] for each in partitions)
         return not busy
 
     def _input_is_over(self, node: NodeLayout) -> bool:
-        return self._flush_all or all(
+        return self._services.settings.flush or all(
             feeder.name not in self._unread
             and (feeder.finite or feeder.kind != "source")
             and all(map(self._layout.writers_of, feeder.user_topics))
@@ -113,7 +102,8 @@ class Completion:
             return False
         if extra.get(PROBLEMS):
             self._unread.add(node.name)
-        self.problems += [f'source "{node.name}": {problem}' for problem in extra.get(PROBLEMS, ())]
+        for problem in extra.get(PROBLEMS, ()):
+            self._services.shutdown.problems.append(f'source "{node.name}": {problem}')
         return True
 
     def _source_extra(self, node: NodeLayout) -> Mapping[str, Any]:

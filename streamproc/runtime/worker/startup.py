@@ -5,10 +5,10 @@ from pathlib import Path
 from streamproc.broker.interface import Broker
 from streamproc.fleet import Fleet
 from streamproc.metadata.provision import create_missing, needed_topics, topic_problems
-from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.runtime.worker.rollout import Rollout
 from streamproc.topology.plan import NodePlan, Plan
 
@@ -34,7 +34,7 @@ def prepare(
     fleet: Fleet,
     worker_id: str,
     state_dir: Path | None,
-    clock: WorkerClock,
+    shutdown: Shutdown,
 ) -> tuple[Services, Rollout]:
     """Creates nothing if the topology is refused."""
     layout = plan.layout
@@ -43,7 +43,7 @@ def prepare(
         raise DefinitionError(*problems)
     if layout.control_topic not in counts:
         counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
-    control = Rollout(broker, plan, clock)
+    control = Rollout(broker, plan, shutdown.clock)
     try:
         read_only = {topic for node in layout.nodes for topic in node.user_topics}
         read_only -= {spec.name for spec in specs}
@@ -55,5 +55,5 @@ def prepare(
         control.close()
         raise
     return Services(
-        plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits, clock
+        plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits, shutdown.clock, shutdown
     ), control

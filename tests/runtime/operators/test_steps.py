@@ -188,7 +188,7 @@ def test_a_timeout_cancels_an_async_call_and_is_transient():
             await asyncio.Event().wait()
         return ctx.attempt
 
-    with Driver(one_node(first, work, timeout=5), patience=0.2) as driver:
+    with Driver(one_node(first, work, timeout=5), patience=0.2, when_stuck="ignore") as driver:
         driver.send("in", 1, key="k")
         driver.advance(4.9)
         assert values(driver) == []
@@ -201,7 +201,9 @@ def test_a_timeout_takes_the_steps_fallback():
     async def hang(value):
         await asyncio.Event().wait()
 
-    with Driver(one_node(step(hang, on_error=Fallback(7)), str, timeout=5), patience=0.2) as driver:
+    with Driver(
+        one_node(step(hang, on_error=Fallback(7)), str, timeout=5), patience=0.2, when_stuck="ignore"
+    ) as driver:
         driver.send("in", 1)
         driver.advance(5)
         assert values(driver) == ["7"]
@@ -219,7 +221,7 @@ def test_a_timed_out_thread_keeps_its_key_until_it_returns(retries):
 
     retry = ItemRetry(max_retries=retries, backoff=Backoff.none())
     app = one_node(work, timeout=5, concurrency=4, item_retry=retry, on_item_failure="dead_letter")
-    with Driver(app, patience=0.2) as driver:
+    with Driver(app, patience=0.2, when_stuck="ignore") as driver:
         driver.send("in", *(Record(value, key=value[0]) for value in ["a1", "a2", "b1"]))
         driver.advance(5)
         assert sorted(calls) == ["a1", "b1"]

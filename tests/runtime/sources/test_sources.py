@@ -232,7 +232,7 @@ def test_a_source_that_blocks_holds_up_no_commit():
             release.wait(60)
             yield Chunk([2])
 
-    with Driver(to_out(Blocking()), patience=1) as driver:
+    with Driver(to_out(Blocking()), patience=1, when_stuck="ignore") as driver:
         wait_until(lambda: driver.advance() or values(driver) == [1])
         release.set()
         wait_until(lambda: driver.advance() or values(driver) == [1, 2])

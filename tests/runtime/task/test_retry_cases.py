@@ -115,7 +115,7 @@ def test_case_10_the_replay_window_is_backpressure(stuck, finish):
         return number
 
     app = one_node(work, concurrency=10, node_restart=NodeRestart(max_replay_window=4))
-    with Driver(app, patience=0.5) as driver:
+    with Driver(app, patience=0.5, when_stuck="ignore") as driver:
         driver.send("in", *keyed(range(100)))
         assert len(values(driver)) == finish
         assert len(started) == finish + len(stuck)
