@@ -141,7 +141,7 @@ def test_a_value_that_cannot_be_written_fails_alone_in_the_node_that_reads_it():
         assert values(driver) == [1, 3]
         reasons = [row["error_description"] for row in values(driver, "bad")]
     assert [reason.startswith('source "read": ') for reason in reasons] == [True] * 3
-    assert "not JSON serializable" in reasons[0]
+    assert "JSON has no object" in reasons[0]
     assert "2,000,002 bytes is over" in reasons[1]
     assert "'noon'" in reasons[2]
 
