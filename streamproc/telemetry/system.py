@@ -1,6 +1,9 @@
-"""The system log: warnings before memory or disk runs out."""
+"""The system log: warnings before memory, disk or file descriptors run out, and taking all of the last."""
 
+import errno
 import logging
+import os
+import resource
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -13,7 +16,12 @@ log = logging.getLogger(SYSTEM)
 
 LOW_SHARE: Final = 0.1
 AMPLE_BYTES: Final = 2 << 30  # With this much left, nothing is low, however large the whole.
+MORE_DESCRIPTORS: Final = (
+    "raise its limit on open files (ulimit -n, LimitNOFILE= or docker's --ulimit nofile)"
+)
 _REMIND_SECONDS: Final = 300
+# Some programs walk over every possible descriptor as they start, and a step's children inherit the limit.
+_DESCRIPTOR_LIMITS: Final = 65_536, 10_240  # The second is the most that macOS always grants.
 
 
 class Room(NamedTuple):
@@ -47,6 +55,24 @@ def memory_room(root: Path = Path("/")) -> Room | None:
     return min(rooms, default=None)
 
 
+def raise_descriptor_limit() -> None:
+    """The soft limit is often 1,024, and each Kafka client takes several descriptors for each broker."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _DESCRIPTOR_LIMITS:
+        with suppress(OSError, ValueError):
+            if 0 <= soft < (limit := wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return
+
+
+def descriptor_room() -> Room | None:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    try:
+        return Room(limit - len(os.listdir("/dev/fd")), limit) if limit > 0 else None
+    except OSError as error:  # Counting takes one.
+        return Room(0, limit) if error.errno == errno.EMFILE else None
+
+
 class Shortages:
     """Warns when one begins, and again every few minutes while it lasts."""
 
@@ -68,6 +94,9 @@ class Shortages:
     def _find(self) -> Iterator[tuple[str, str]]:
         if (memory := memory_room(self._root)) and memory.is_low:
             yield "memory", f"{memory} left; give the worker more, or lower max_buffer_bytes and concurrency"
+        if (descriptors := descriptor_room()) and descriptors.is_low:
+            left = f"{descriptors.free} of {descriptors.total} left"
+            yield "the number of file descriptors", f"{left}, and connections need them; {MORE_DESCRIPTORS}"
         for folder in self._folders:
             with suppress(OSError):
                 if (disk := disk_room(folder)).is_low:

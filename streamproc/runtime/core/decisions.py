@@ -55,5 +55,14 @@ def announce_start(node: NodeContext, delay: float, error: BaseException, where:
     node.log.warning('node "%s" starts again in %.3g s, after %s', node.name, delay, described(error, where))
 
 
+def refuse_unless_accepted(
+    node: NodeContext, refusal: type[NodeFailed], loss: str, way_on: str, other_way: str
+) -> None:
+    """Data has gone. Raises `refusal`, or with `--accept-data-loss` warns that the node takes `way_on`."""
+    if not node.services.settings.accept_data_loss:
+        raise refusal(node.name, f"{loss}; run once with --accept-data-loss to {way_on}, or {other_way}")
+    node.log.warning('node "%s": %s; as told, it will %s', node.name, loss, way_on)
+
+
 def described(error: BaseException, where: str) -> str:
     return clip(describe(error), _SHOWN_BYTES) + (f" (at {where})" if where else "")

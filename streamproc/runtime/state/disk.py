@@ -1,6 +1,8 @@
 """Ordered bytes in RocksDB. Only imported once some state has outgrown its cache or is kept for a restart."""
 
+import errno
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +11,7 @@ from typing import Any, Final
 
 from rocksdict import BlockBasedOptions, Cache, Options, Rdict, WriteBatch, WriteBufferManager, WriteOptions
 
+from streamproc.telemetry.system import MORE_DESCRIPTORS
 from streamproc.windows.layout import Changes
 from streamproc.windows.values import StateError
 
@@ -34,6 +37,10 @@ def _options() -> Options:
     options.set_max_open_files(128)
     options.set_keep_log_file_num(2)
     return options
+
+
+class Shortage(StateError):
+    """The machine lacks something, which says nothing against the files."""
 
 
 class Disk:
@@ -64,22 +71,35 @@ class Disk:
             cursor.status()  # Or an I/O error would pass for the end.
             return found
 
-    def write(self, changes: Changes) -> None:
+    def write(self, changes: Changes, prefix: bytes) -> None:
         """All or nothing. A crash may lose the latest writes, which the changelog has too."""
         batch = WriteBatch(raw_mode=True)
         for key in sorted(changes):  # The memtable takes ordered keys far faster.
             if value := changes[key]:
-                batch.put(key, value)
+                batch.put(prefix + key, value)
             else:
-                batch.delete(key)
-        unlogged = WriteOptions()
-        unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+                batch.delete(prefix + key)
+        self._apply(batch)
+
+    def delete(self, start: bytes, stop: bytes) -> None:
+        batch = WriteBatch(raw_mode=True)
+        batch.delete_range(start, stop)
+        self._apply(batch)
+
+    def flush(self) -> None:
+        """After this, a crash loses none of the writes so far."""
         with self._guarded():
-            self._db.write(batch, unlogged)
+            self._db.flush()
 
     def close(self) -> None:
         with self._guarded():
             self._db.close()
+
+    def _apply(self, batch: WriteBatch) -> None:
+        unlogged = WriteOptions()
+        unlogged.disable_wal = True  # type: ignore[method-assign, assignment]
+        with self._guarded():
+            self._db.write(batch, unlogged)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -90,7 +110,11 @@ class Disk:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> StateError:
+        failed = f"local state in {self._directory} failed: {error}"
+        if os.strerror(errno.EMFILE) in failed:
+            return Shortage(f"{failed}; the worker has run out of file descriptors, so {MORE_DESCRIPTORS}")
+        if os.strerror(errno.ENOSPC) in failed:
+            return Shortage(f"{failed}; free the disk")
         return StateError(
-            f"local state in {self._directory} failed: {error};"
-            " free the disk or delete that directory, which the changelog will fill again"
+            f"{failed}; free the disk or delete that directory, which the changelog will fill again"
         )

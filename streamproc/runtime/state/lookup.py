@@ -12,7 +12,8 @@ from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, Continuation, Result
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CommitHook, Operator
-from streamproc.runtime.state.store import empty_store, relieve
+from streamproc.runtime.state.local import LocalCopy, LocalState
+from streamproc.runtime.state.store import Store, relieve
 from streamproc.topology.graph import MAIN
 from streamproc.topology.options import DEFAULTS
 from streamproc.topology.state_specs import LookupSpec
@@ -43,7 +44,8 @@ class TableCopy(CommitHook):
         self._ends = node.services.broker.offsets(list(self._positions), "end")
         self._total = self._left = self._unread()
         root = node.services.state_dir
-        self._store = empty_store(root and root / node.layout.stored_name / "table")
+        self._local = LocalState.empty(root / node.layout.stored_name / "table") if root else None
+        self._store = Store(self._local and LocalCopy(self._local, 0))
 
     def get(self, key: bytes) -> bytes | None:
         stored = self._store.get(pack_key(key))
@@ -90,6 +92,8 @@ class TableCopy(CommitHook):
         if self._reader:
             self._reader.close()
         self._store.close()
+        if self._local:
+            self._local.close()
 
     @property
     def _share(self) -> float:

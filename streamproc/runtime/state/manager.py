@@ -1,24 +1,27 @@
 """A node's stores: restored when their partitions come, logged in each commit, and kept when they go."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 from streamproc.model.errors import DefinitionError, NodeFailed, RecordsGone
 from streamproc.model.records import Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state.changelog import Changelog, Position
+from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.restore import Restoration, Restorer
-from streamproc.runtime.state.store import Store, empty_store, relieve
+from streamproc.runtime.state.store import Store, relieve
 
 # Keys of a checkpoint's `extra`. All partitions have the first, and those of `.in` the second.
 SHAPE: Final = "shape"  # What kind of state it is.
 POSITION: Final = "state"
 
 _LOG_SECONDS: Final = 2.0
+_TIDY_SECONDS = 60.0
+_RENAME: Final = "give the node a new name to start afresh"
 
 
 class StateManager(CommitHook):
@@ -32,7 +35,12 @@ class StateManager(CommitHook):
         self._record_limit = node.services.record_limits[self._topic]
         self._restorer = Restorer(node.services.broker)
         self._changelogs: dict[int, Changelog] = {}
-        self._logged_at = self._node.monotonic()
+        self._logged_at = self._tidied_at = self._node.monotonic()
+        root = node.services.state_dir
+        self._local = LocalState(root / node.layout.stored_name) if root else None
+        self._opening: Iterator[None] | None = self._local.open() if self._local else None
+        # Assigned since the last tick, or while the local state is being opened.
+        self._waiting: dict[int, Position | None] = {}
         self.stores: dict[int, Store] = {}  # Those that are ready, by partition number.
         # The executor needs no lock: a job starts once its store is there, and is ignored if it goes.
         self.entry_limit = self._record_limit - chunks.OVERHEAD
@@ -57,12 +65,12 @@ class StateManager(CommitHook):
             self._check_unchanged(partitions)
         for each in partitions:
             each.save(SHAPE, self._shape)
-        position = Position.from_json(saved) if saved else None
-        self._restorer.add(Restoration(Partition(self._topic, number), self._directory(number), position))
+        self._waiting[number] = Position.from_json(saved) if saved else None
         self._logged_at = self._node.monotonic()
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         number = partition.id.number
+        self._waiting.pop(number, None)
         self._restorer.cancel(Partition(self._topic, number))
         if changelog := self._changelogs.pop(number, None):
             del self.stores[number]
@@ -77,18 +85,15 @@ class StateManager(CommitHook):
 
     @property
     def busy(self) -> bool:
-        return bool(self._restorer.pending) and not self._node.stopping
+        return bool(self._waiting or self._restorer.pending) and not self._node.stopping
 
     def tick(self, now: float, *, held: bool) -> None:
-        if not self.busy:
-            return
-        self._task.wake.set()
-        for restoration in self._restorer.advance():
-            self._take_over(restoration)
-        self._relieve()
-        if self._restorer.pending and self._node.monotonic() - self._logged_at > _LOG_SECONDS:
-            self._logged_at = self._node.monotonic()
-            self._node.log.info('node "%s" is %s', self._node.name, self.report()["note"])
+        if self.busy:
+            self._task.wake.set()
+            if not self._is_opening():
+                self._restore()
+        elif not held:
+            self._remove_unused()
 
     def prepare(self) -> None:
         for number, changelog in self._changelogs.items():
@@ -105,21 +110,52 @@ class StateManager(CommitHook):
         self._relieve()
 
     def report(self) -> Mapping[str, Any]:
+        if self._waiting:
+            return {"restore_progress": 0.0, "note": "opening its local state"}
         if not (pending := self._restorer.pending.values()):
             return {"restore_progress": 1.0}
         share = sum(each.share for each in pending) / len(pending)
         numbers = ", ".join(str(each.partition.number) for each in pending)
         return {"restore_progress": share, "note": f"restoring the state of partition {numbers}: {share:.0%}"}
 
+    def close(self, seconds: float) -> None:
+        self._opening = None
+        if self._local:
+            self._local.close()
+
+    def _is_opening(self) -> bool:
+        """Takes the next step of it."""
+        for _ in self._opening or ():
+            return True
+        return False
+
+    def _restore(self) -> None:
+        for number in list(self._waiting):
+            store = Store(self._local and LocalCopy(self._local, number))
+            self._restorer.add(Restoration(Partition(self._topic, number), store, self._waiting.pop(number)))
+        for restoration in self._restorer.advance():
+            self._take_over(restoration)
+        self._relieve()
+        if self._restorer.pending and self._node.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = self._node.monotonic()
+            self._node.log.info('node "%s" is %s', self._node.name, self.report()["note"])
+
+    def _remove_unused(self) -> None:
+        node, now = self._node, self._node.monotonic()
+        if self._local and now - self._tidied_at > _TIDY_SECONDS and not self._is_opening():
+            self._tidied_at = now
+            if unused := self._local.remove_unused(self.stores, now):
+                node.log.info('node "%s" removed the local state of partitions %s', node.name, unused)
+
     def _take_over(self, restoration: Restoration) -> None:
         node, partition = self._node, restoration.partition
         store, position, broker = restoration.store, restoration.position, node.services.broker
         home = self.partitions_of(partition.number)[-1]
         if restoration.problem:
-            store.close()
             loss = f"{partition} {restoration.problem}"
-            self._refuse_unless_accepted(RecordsGone, loss, "start it with empty state")
-            store, position = empty_store(self._directory(partition.number)), Position.fresh()
+            refuse_unless_accepted(node, RecordsGone, loss, "start it with empty state", _RENAME)
+            store.clear()
+            position = Position.fresh()
             home.save(POSITION, None)
         changelog = Changelog(broker, partition, store, position, self._record_limit)
         if restoration.damaged:
@@ -147,23 +183,11 @@ class StateManager(CommitHook):
             )
         for partition in partitions:
             if SHAPE not in partition.extra:
-                self._refuse_unless_accepted(
+                refuse_unless_accepted(
+                    self._node,
                     NodeFailed,
                     f"its checkpoint for {partition.id} was reset, but its state was not, so items "
                     "could count twice",
                     "go on with that state",
+                    _RENAME,
                 )
-
-    def _refuse_unless_accepted(self, refusal: type[NodeFailed], loss: str, way_on: str) -> None:
-        node = self._node
-        if not node.services.settings.accept_data_loss:
-            raise refusal(
-                node.name,
-                f"{loss}; give the node a new name to start afresh, "
-                f"or run once with --accept-data-loss to {way_on}",
-            )
-        node.log.warning('node "%s": %s; as told, it will %s', node.name, loss, way_on)
-
-    def _directory(self, number: int) -> Path | None:
-        root = self._node.services.state_dir
-        return root and root / self._node.layout.stored_name / str(number)

@@ -1,18 +1,13 @@
 """Bringing stores up to their checkpoints, a little at a time, so that the node goes on polling."""
 
-import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Final
 
 from streamproc.broker.interface import Broker, Fetched, OffsetOutOfRange, Reader
 from streamproc.model.records import Partition
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state.changelog import Position, local_position, write_back
-from streamproc.runtime.state.store import Store, empty_store
-from streamproc.windows.values import StateError
-
-log = logging.getLogger("streamproc.state")
+from streamproc.runtime.state.store import Store
 
 _RECORDS_PER_POLL: Final = 16
 
@@ -20,10 +15,11 @@ _RECORDS_PER_POLL: Final = 16
 class Restoration:
     """One partition on its way from what the disk has to what the checkpoint says."""
 
-    def __init__(self, partition: Partition, directory: Path | None, checkpoint: Position | None) -> None:
+    def __init__(self, partition: Partition, store: Store, checkpoint: Position | None) -> None:
         self.partition = partition
         self.position = checkpoint or Position.fresh()
-        self.store, self._reached = _reusable(directory, self.position)
+        self.store = store
+        self._reached = _reuse_or_clear(store, self.position)
         self.offset: int | None = None  # The next to read, once the log's bounds are known.
         self.problem: str | None = None
         self.damaged = False  # The disk has everything, but the log no longer does.
@@ -91,21 +87,17 @@ class Restoration:
         )
 
 
-def _reusable(directory: Path | None, checkpoint: Position) -> tuple[Store, int]:
-    """The local store and its last record if the log leads on from there, else an empty store."""
-    try:
-        store = Store(directory)
-        local = local_position(store)
-        if (
-            local
-            and local.history == checkpoint.history
-            and checkpoint.first - 1 <= local.number <= checkpoint.last
-        ):
-            return store, local.number
-        store.close()
-    except StateError as error:
-        log.warning("restoring from the changelog, because %s", error)
-    return empty_store(directory), checkpoint.first - 1
+def _reuse_or_clear(store: Store, checkpoint: Position) -> int:
+    """Empties the store unless the log leads on from there. Returns the last record that it need not read."""
+    local = local_position(store)
+    if (
+        local
+        and local.history == checkpoint.history
+        and checkpoint.first - 1 <= local.number <= checkpoint.last
+    ):
+        return local.number
+    store.clear()
+    return checkpoint.first - 1
 
 
 class Restorer:

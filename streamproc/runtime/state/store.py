@@ -1,16 +1,12 @@
 """One partition's state: a write-back cache over RocksDB."""
 
-import shutil
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
+from streamproc.runtime.state.local import LocalCopy
 from streamproc.windows.layout import Changes
-
-if TYPE_CHECKING:
-    from streamproc.runtime.state.disk import Disk
 
 # What Python spends on a cached entry beside its bytes: two objects, and their places in a dict and a list.
 ENTRY_OVERHEAD: Final = 150
@@ -22,16 +18,16 @@ class Store:
     """Ordered bytes; an empty value is a deletion. Any thread may `get`, and only the loop thread the rest.
 
     The disk only ever receives committed changes, so it is never ahead of the changelog. Without a
-    directory everything stays in the cache.
+    local copy everything stays in the cache.
     """
 
-    def __init__(self, directory: Path | None) -> None:
+    def __init__(self, copy: LocalCopy | None) -> None:
         self.cached_bytes = 0  # An upper bound: a key that is written twice counts twice.
-        self._directory = directory
+        self._copy = copy
         self._cache: Changes = {}
         self._ordered: list[bytes] = []  # The cache's keys, as far as they were there at the last scan.
         self._uncommitted: Changes = {}
-        self._disk = self._open() if directory and directory.exists() else None
+        self._disk = copy if copy and copy.exists else None  # Once it has entries.
 
     @property
     def changed(self) -> bool:
@@ -85,22 +81,22 @@ class Store:
         """Empty the cache, all of which must be committed."""
         assert not self._uncommitted
         cache = self._cache if self._disk else {key: value for key, value in self._cache.items() if value}
-        if self._directory and cache:
-            self._disk = self._disk or self._open()
-            self._disk.write(cache)
+        if self._copy and cache:
+            self._copy.write(cache)
+            self._disk = self._copy
             cache = {}
         self._cache, self._ordered, self.cached_bytes = cache, [], 0
+
+    def clear(self) -> None:
+        """Forget everything, on the disk too."""
+        if self._copy:
+            self._copy.clear()
+        self._disk, self._cache, self._ordered, self._uncommitted, self.cached_bytes = None, {}, [], {}, 0
 
     def close(self) -> None:
         """Whatever was not written back is dropped."""
         if self._disk:
             self._disk.close()
-
-    def _open(self) -> "Disk":
-        from streamproc.runtime.state.disk import Disk
-
-        assert self._directory
-        return Disk(self._directory)
 
 
 def relieve(stores: Mapping[Store, Callable[[], None]]) -> None:
@@ -112,12 +108,6 @@ def relieve(stores: Mapping[Store, Callable[[], None]]) -> None:
     for store in sorted(stores, key=lambda store: -store.cached_bytes):
         if sum(each.cached_bytes for each in stores) > CACHE_BYTES // 2:
             stores[store]()
-
-
-def empty_store(directory: Path | None) -> Store:
-    if directory and directory.exists():
-        shutil.rmtree(directory)
-    return Store(directory)
 
 
 def size_of(changes: Changes) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Final
 
 from streamproc.broker.interface import Consumer, Where
 from streamproc.metadata import control
@@ -10,7 +11,10 @@ from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
 from streamproc.progress.checkpoint import Checkpoint, ForeignMetadata
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
+
+_RESET: Final = "use kafka-consumer-groups --reset-offsets"
 
 
 def load_checkpoints(
@@ -59,7 +63,7 @@ def position_after_loss(node: NodeContext, partition: PartitionState) -> int:
         loss = f"offsets {partition.end} to {earliest - 1} of {id} were deleted before it had settled them"
     else:
         loss = f"its checkpoint {partition.end} is past the end of {id}, which was cut short or made anew"
-    _refuse_unless_accepted(node, RecordsGone, loss, f"go on at offset {earliest}")
+    refuse_unless_accepted(node, RecordsGone, loss, f"go on at offset {earliest}", _RESET)
     return earliest
 
 
@@ -67,12 +71,13 @@ def _first_position(node: NodeContext, partition: Partition) -> Where:
     view, prefix = node.services.control, control.ran_key(node.layout.stored_name, partition.topic)
     ran = {int(number): view.entries[prefix + number] for number in view.keys_under(prefix)}
     if partition.number in ran:
-        _refuse_unless_accepted(
+        refuse_unless_accepted(
             node,
             NodeFailed,
             f"it has run before, but its checkpoint for {partition} is gone (offsets expire, or the group "
             "was deleted)",
             "start from the earliest record",
+            _RESET,
         )
         return "earliest"
     topic = node.plan.inlets[partition.topic].user_topic
@@ -80,10 +85,3 @@ def _first_position(node: NodeContext, partition: Partition) -> Where:
     if topic is None or topic.start == "earliest" or added_since:
         return "earliest"
     return int(topic.start.timestamp() * 1000) if isinstance(topic.start, datetime) else "stable"
-
-
-def _refuse_unless_accepted(node: NodeContext, refusal: type[NodeFailed], loss: str, way_on: str) -> None:
-    if not node.services.settings.accept_data_loss:
-        ways = f"run once with --accept-data-loss to {way_on}, or use kafka-consumer-groups --reset-offsets"
-        raise refusal(node.name, f"{loss}; {ways}")
-    node.log.warning('node "%s": %s; as told, it will %s', node.name, loss, way_on)

@@ -22,6 +22,7 @@ from streamproc.runtime.worker.identity import worker_id
 from streamproc.runtime.worker.monitor import WorkerMonitor
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.runtime.worker.worker import WATCH_SECONDS, OnProgress, Worker
+from streamproc.telemetry.system import raise_descriptor_limit
 from streamproc.topology.plan import Plan
 
 log = logging.getLogger("streamproc.engine")
@@ -93,6 +94,7 @@ class _Life:
 
     def _start(self, telemetry: ExitStack, clients: ExitStack) -> Worker:
         plan, connection, settings = self.plan, self.connection, self.settings
+        raise_descriptor_limit()
         nodes, folder = chosen_nodes(plan, settings), connection.data_dir
         monitor = telemetry.enter_context(WorkerMonitor(plan, settings, nodes, folder))
         name = clients.enter_context(worker_id(plan.layout.name, settings.instance_id, settings.process))

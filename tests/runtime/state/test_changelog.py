@@ -8,7 +8,9 @@ from streamproc.broker.sqlite import SqliteBroker
 from streamproc.model.records import Partition
 from streamproc.runtime.state import changelog as changelog_module
 from streamproc.runtime.state.changelog import Changelog
+from streamproc.runtime.state.local import FOLDER, LocalCopy, LocalState
 from streamproc.runtime.state.restore import Restoration, Restorer
+from streamproc.runtime.state.store import Store
 from streamproc.windows.layout import DATA_END, DATA_START
 from tests.support.waiting import wait_until
 
@@ -22,13 +24,19 @@ class Owner:
         self.broker = SqliteBroker(None)
         self.broker.create_topics([TopicSpec(LOG.topic, 1, None, {})])
         self.producer = self.broker.producer("worker")
-        self.checkpoint = self.changelog = None
+        self.checkpoint = self.changelog = self.local = None
+
+    def close(self):
+        if self.local:
+            self.local.close()
 
     def take_over(self, directory):
-        if self.changelog:
-            self.changelog.store.close()
+        self.close()
+        self.local = directory and LocalState(directory)
+        list(self.local.open() if directory else ())
+        store = Store(directory and LocalCopy(self.local, 0))
         restorer = Restorer(self.broker)
-        restorer.add(Restoration(LOG, directory, self.checkpoint and replace(self.checkpoint)))
+        restorer.add(Restoration(LOG, store, self.checkpoint and replace(self.checkpoint)))
         (restored,) = wait_until(lambda: list(restorer.advance()))
         self.changelog = Changelog(self.broker, LOG, restored.store, restored.position, 200)
         return restored
@@ -54,7 +62,7 @@ class Owner:
 def owner():
     owner = Owner()
     yield owner
-    owner.changelog.store.close()
+    owner.close()
 
 
 def test_state_is_exact_through_failed_commits_moves_and_sweeps_and_the_log_stays_short(
@@ -105,7 +113,7 @@ def test_local_state_of_another_history_is_never_reused(owner, tmp_path):
     other.take_over(tmp_path / "db")
     other.commit({b"stranger": b"v"})
     other.changelog.write_back()
-    other.changelog.store.close()
+    other.close()
     fill(owner, None, commits=1)
     owner.take_over(tmp_path / "db")
     assert list(owner.state()) == [b"k0"]
@@ -114,7 +122,7 @@ def test_local_state_of_another_history_is_never_reused(owner, tmp_path):
 def test_corrupt_local_state_is_restored_from_the_changelog(owner, tmp_path):
     fill(owner, tmp_path / "db")
     owner.take_over(None)
-    (tmp_path / "db" / "CURRENT").write_text("nonsense")
+    (tmp_path / "db" / FOLDER / "CURRENT").write_text("nonsense")
     assert owner.take_over(tmp_path / "db").records == 3
 
 

@@ -5,6 +5,7 @@ import pytest
 from streamproc.model.errors import NewerFormat
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state import store as store_module
+from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.store import Store
 from streamproc.windows.values import StateError
 
@@ -12,7 +13,10 @@ from streamproc.windows.values import StateError
 @pytest.mark.parametrize("on_disk", [True, False])
 def test_a_store_reads_and_scans_as_a_sorted_dict_wherever_its_entries_are(tmp_path, monkeypatch, on_disk):
     monkeypatch.setattr(store_module, "_PAGE", 5)
-    chance, store, model = random.Random(3), Store(tmp_path / "db" if on_disk else None), {}
+    local = LocalState(tmp_path)
+    for neighbour in 254, 256:
+        LocalCopy(local, neighbour).write({b"\0": b"not ours", b"\xff": b"not ours"})
+    chance, store, model = random.Random(3), Store(LocalCopy(local, 255) if on_disk else None), {}
 
     def any_key():
         return bytes(chance.choices(b"\0ab\xff", k=chance.randint(1, 4)))
@@ -29,11 +33,11 @@ def test_a_store_reads_and_scans_as_a_sorted_dict_wherever_its_entries_are(tmp_p
         assert list(store.scan(key, stop)) == sorted(
             (k, v) for k, v in model.items() if v and key <= k < stop
         )
-    store.close()
+    local.close()
 
 
 def test_reading_a_closed_store_is_an_error_and_never_an_absent_entry(tmp_path):
-    store = Store(tmp_path / "db")
+    store = Store(LocalCopy(LocalState(tmp_path), 0))
     store.load({b"k": b"v"})
     store.write_back()
     store.close()
