@@ -15,6 +15,9 @@ from streamproc.runtime.task import positions
 
 _FIRST_PAUSE: Final = 0.05
 _LONGEST_PAUSE: Final = 5.0
+# Under the consumer group protocol, an empty group's offsets expire by their own age, and not by how long it
+# has been empty. So unchanged ones are committed again, well within the shortest retention: a minute.
+_RENEW_SECONDS = 30.0
 
 
 class GroupMember:
@@ -36,6 +39,7 @@ class GroupMember:
         self._key_queues: defaultdict[Hashable, KeyQueues[Item]] = defaultdict(KeyQueues)
         self._owned: set[Partition] = set()  # They are all open, unless it is `broken`.
         self._committed_at = 0.0
+        self._renewed_at = node.monotonic()
         self._recover_at = 0.0
         self._pause = _FIRST_PAUSE
         # Why the last commit failed, until the node is back at its checkpoints.
@@ -65,12 +69,16 @@ class GroupMember:
     def uncommitted(self) -> bool:
         return self._task.outbox.uncommitted or any(each.changed for each in self._task.partitions.values())
 
+    @property
+    def _renewal_is_due(self) -> bool:
+        return self._node.monotonic() - self._renewed_at >= _RENEW_SECONDS
+
     def commit_due_in(self) -> float | None:
         """Real seconds, or `None` with nothing to commit."""
         if self._task.outbox.urgent:
             return 0
         if not self.uncommitted:
-            return None
+            return 0 if self._task.partitions and self._renewal_is_due else None
         interval = self._node.services.plan.graph.commit_interval
         return max(self._committed_at + interval - self._node.monotonic(), 0)
 
@@ -88,10 +96,13 @@ class GroupMember:
         self.flush()
         # Offsets go into every transaction, because they are what fences a worker that was put out.
         held = list(self._task.partitions.values())
-        partitions = [partition for partition in held if partition.changed] or held[:1]
+        renewing = self._renewal_is_due
+        partitions = [partition for partition in held if renewing or partition.changed] or held[:1]
         offsets = {partition.id: partition.to_commit() for partition in partitions}
         self._producer.commit(self.consumer, offsets)
         self._task.outbox.clear()
+        if renewing:
+            self._renewed_at = began
         first = any(partition.committed is None for partition in partitions)
         if not first:
             self._pause = _FIRST_PAUSE
