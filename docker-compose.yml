@@ -12,7 +12,7 @@ x-streamproc: &streamproc
 
 services:
   kafka:
-    image: apache/kafka:4.1.0
+    image: apache/kafka:4.2.2  # Later releases can lose a transaction's marker: see docs/kafka.md.
     ports: ["127.0.0.1:9092:9092"]
     environment:
       KAFKA_NODE_ID: 1

@@ -13,6 +13,8 @@ from localservices.errors import ServiceError
 from localservices.locks import locked
 from localservices.system import require, say
 
+KAFKA_VERSION = "4.2.2"  # Later releases can lose a transaction's marker: see docs/kafka.md.
+
 # For programs that end within seconds, where the optimising compiler only costs.
 SHORT_LIVED = ("-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
@@ -22,13 +24,14 @@ _OLDEST_JAVA = 17
 
 
 def java_command(main_class: str, *arguments: str, options: Sequence[str] = SHORT_LIVED) -> list[str]:
-    """The first call on a machine downloads Kafka."""
+    """The first call for a version of Kafka downloads it. $KAFKA_VERSION replaces the usual one."""
+    jars = _jars(os.environ.get("KAFKA_VERSION") or KAFKA_VERSION)
     return [
         _java(),
         *options,
         f"-Dlog4j2.configurationFile={_LOG_CONFIG}",
         "-cp",
-        str(_jars() / "*"),
+        str(jars / "*"),
         main_class,
         *arguments,
     ]
@@ -46,24 +49,24 @@ def _java() -> str:
     return java
 
 
-def _jars() -> Path:
+def _jars(version: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "streamproc"
-    jars = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    jars = cache / f"kafka-{version}-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
     with locked(cache):
         if not jars.exists():
             # Renamed when complete, so that an interrupted download is never taken for a whole one.
-            partial = jars.with_suffix(".partial")
+            partial = jars.with_name(f"partial-{jars.name}")
             shutil.rmtree(partial, ignore_errors=True)
-            _resolve(partial)
+            _resolve(version, partial)
             partial.rename(jars)
     return jars
 
 
-def _resolve(target: Path) -> None:
+def _resolve(version: str, target: Path) -> None:
     maven = require("mvn")
-    say("fetching Apache Kafka with Maven")
+    say(f"fetching Apache Kafka {version} with Maven")
     command = [maven, "-B", "-q", "-f", str(_POM), "dependency:copy-dependencies"]
-    command += ["-DincludeScope=runtime", f"-DoutputDirectory={target}"]
+    command += [f"-Dkafka.version={version}", "-DincludeScope=runtime", f"-DoutputDirectory={target}"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         raise ServiceError(f"Maven could not fetch Kafka:\n{result.stdout}{result.stderr}")

@@ -20,7 +20,7 @@ _CONTROLLER = "CONTROLLER"
 
 
 class KafkaNode(Server):
-    """Both broker and controller, so a cluster serves only while most of its nodes run."""
+    """A broker, and as a rule a controller too. A cluster serves only while most of its controllers run."""
 
     def __init__(self, cluster: "KafkaCluster", node_id: int, *, detach: bool) -> None:
         directory = cluster.directory / f"node-{node_id}"
@@ -42,17 +42,18 @@ class KafkaNode(Server):
         return java_command("kafka.Kafka", str(config), options=JVM_OPTIONS)
 
     def _settings(self) -> dict[str, object]:
-        nodes, listeners = self._cluster.nodes, self._cluster.listeners
+        voters, listeners = self._cluster.controllers, self._cluster.listeners
+        served = [name for name in listeners if name != _CONTROLLER or self in voters]
         return {
             "node.id": self.node_id,
-            "process.roles": "broker,controller",
+            "process.roles": "broker,controller" if self in voters else "broker",
             "log.dirs": self.directory / "data",
-            "controller.quorum.voters": ",".join(f"{n.node_id}@{n.address(_CONTROLLER)}" for n in nodes),
+            "controller.quorum.voters": ",".join(f"{n.node_id}@{n.address(_CONTROLLER)}" for n in voters),
             "controller.listener.names": _CONTROLLER,
             "inter.broker.listener.name": _PLAIN,
-            "listeners": ",".join(f"{name}://{self.address(name)}" for name in listeners),
+            "listeners": ",".join(f"{name}://{self.address(name)}" for name in served),
             "listener.security.protocol.map": ",".join(f"{name}:{kind}" for name, kind in listeners.items()),
-            **quick_settings(len(nodes)),
+            **quick_settings(len(voters)),
             **self._cluster.properties,
         }
 
@@ -71,6 +72,8 @@ class KafkaCluster:
     listener names to security protocols, as in `{"SECURE": "SASL_SSL"}`; a plaintext listener is always
     there. `format_args` go to `kafka-storage format`, for `--add-scram`.
 
+    With `controllers`, only that many nodes vote, and topics get no more replicas than that by default.
+
     The life cycle methods act on every node; each of `nodes` has the same ones.
     """
 
@@ -79,6 +82,7 @@ class KafkaCluster:
         directory: Path,
         *,
         nodes: int = 1,
+        controllers: int | None = None,
         properties: Mapping[str, object] | None = None,
         listeners: Mapping[str, str] | None = None,
         format_args: Sequence[str] = (),
@@ -89,6 +93,7 @@ class KafkaCluster:
         self.listeners = {_PLAIN: "PLAINTEXT", _CONTROLLER: "PLAINTEXT", **(listeners or {})}
         self.format_args = list(format_args)
         self.nodes = [KafkaNode(self, node_id, detach=detach) for node_id in range(1, nodes + 1)]
+        self.controllers = self.nodes[:controllers]
 
     @property
     def cluster_id(self) -> str:
@@ -118,9 +123,9 @@ class KafkaCluster:
     def stop(self) -> None:
         """Shut down cleanly while a quorum is left to agree to it, and kill the remaining nodes."""
         self.thaw()
-        for node in self.nodes:
-            running = sum(other.pid is not None for other in self.nodes)
-            if running > len(self.nodes) // 2:
+        for node in reversed(self.nodes):
+            running = sum(other.pid is not None for other in self.controllers)
+            if running > len(self.controllers) // 2:
                 node.stop()
             else:
                 node.kill()

@@ -7,11 +7,18 @@
   <version>1</version>
   <packaging>pom</packaging>
 
-  <properties>
-    <kafka.version>4.4.0</kafka.version>
-    <!-- The version of log4j-core that this Kafka depends on. -->
-    <log4j.version>2.25.5</log4j.version>
-  </properties>
+  <!-- kafka.version comes from java.py. -->
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>org.apache.logging.log4j</groupId>
+        <artifactId>log4j-bom</artifactId>
+        <version>2.25.5</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
 
   <dependencies>
     <dependency>
@@ -27,7 +34,6 @@
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>
       <artifactId>log4j-slf4j-impl</artifactId>
-      <version>${log4j.version}</version>
     </dependency>
   </dependencies>
 

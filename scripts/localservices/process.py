@@ -41,6 +41,9 @@ class RecordedProcess:
         if (pid := self.pid) is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
+            if number == signal.SIGSTOP and self._child is not None:
+                # On a busy machine its threads would go on answering for a moment.
+                os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def wait(self, timeout: float) -> bool:
         """Return whether the process ended in time."""
