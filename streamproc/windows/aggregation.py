@@ -7,10 +7,12 @@ may change its accumulator in place: if it then raises, the draft is thrown away
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from streamproc.model.copies import copied, only_reads
 from streamproc.model.errors import ItemError
-from streamproc.windows.assigners import Aligned, Session, Window
+from streamproc.windows.assigners import Aligned, Session, Sliding, Window
 from streamproc.windows.layout import (
     ABSENT,
     AFTER_TIME,
@@ -47,6 +49,18 @@ class Aggregation:
     merge: Callable[[Any, Any], Any] | None
     codec: StateCodec
 
+    def start(self) -> Any:
+        """A new accumulator. What `initial` returns may share parts with what it returned before."""
+        return copied(self.initial())
+
+    @cached_property
+    def fold_one_window(self) -> Callable[[Any, Any], Any]:
+        """Where an item is in several windows, each gets its own, as the fold may keep it or change it."""
+        fold = self.fold
+        if not isinstance(self.window, Sliding) or only_reads(fold):
+            return fold
+        return lambda accumulator, item: fold(accumulator, copied(item))
+
     def draft(self, entries: Entries) -> "AlignedDraft | SessionDraft":
         if isinstance(self.window, Session):
             return SessionDraft(self, self.window.gap_ms, entries)
@@ -78,7 +92,7 @@ class AlignedDraft:
         self._aggregation = aggregation
         self._window = window
         self._get = entries.get
-        self._fold = aggregation.fold
+        self._fold = aggregation.fold_one_window
         self._decode = aggregation.codec.decode
         self._accumulators: dict[bytes, Any] = {}
         # Items that follow each other mostly share their windows: these, for times in [since, until).
@@ -95,7 +109,7 @@ class AlignedDraft:
             accumulator = accumulators.get(entry, _UNREAD)
             if accumulator is _UNREAD:
                 stored = self._get(entry)
-                accumulator = self._decode(stored) if stored else self._aggregation.initial()
+                accumulator = self._decode(stored) if stored else self._aggregation.start()
             accumulators[entry] = accumulator = self._fold(accumulator, item)
             if accumulator is None:
                 self._aggregation.check_none("fold")
@@ -154,7 +168,7 @@ class SessionDraft:
 
     def _merged(self, packed: bytes, sessions: list[tuple[int, int]]) -> Any:
         if not sessions:
-            return self._aggregation.initial()
+            return self._aggregation.start()
         accumulator, *later = (self._take(window_prefix(end) + packed) for _, end in sessions)
         for other in later:
             assert self._aggregation.merge is not None

@@ -78,7 +78,7 @@ class Item:
         if (continuation := self.continuation) is None:
             self.continuation = continuation = Continuation(self)
         else:
-            continuation.result = continuation.error = continuation.excused = continuation.replay = None
+            continuation.result = continuation.error = continuation.excused = None
             continuation.called = False
         return continuation
 
@@ -99,7 +99,6 @@ class Continuation:
         "inputs",
         "item",
         "outputs",
-        "replay",
         "result",
         "state",
         "step",
@@ -109,7 +108,7 @@ class Continuation:
     def __init__(self, item: Item) -> None:
         self.item = item
         self.step = UNDECODED  # The number of the step to go on with.
-        self.inputs: Sequence[Any] = ()  # That step's: plain values, or `Record`s where more was set.
+        self.inputs: list[Any] = []  # That step's: plain values, or `Record`s where more was set.
         self.index = 0  # How many of them it has dealt with...
         self.outputs: list[Any] = []  # ...and what it made of those.
         self.timestamp = 0
@@ -117,15 +116,14 @@ class Continuation:
         self.excused: BaseException | None = None  # An error of this attempt that `on_error` went on from.
         self.delivered = False  # It counts as processed even with no output of its own.
         self.state: Any = None  # `ctx.state`
-        self.replay: Callable[..., Any] | None = None  # Stands in for a call that the fast path has made.
         self.result: Result | None = None
         self.error: BaseException | None = None
         self.failed_step: Step | str = ""  # A name stands for work of our own, such as "decode".
 
-    def go_to(self, step: int, inputs: Sequence[Any]) -> None:
+    def go_to(self, step: int, inputs: list[Any]) -> None:
         self.step, self.inputs, self.index, self.outputs = step, inputs, 0, []
 
     def fail(self, error: BaseException, step: Step | str) -> None:
         self.error, self.failed_step, self.result = error, step, None
         if self.step == 0:  # The step may have changed its input.
-            self.go_to(UNDECODED, ())
+            self.go_to(UNDECODED, [])

@@ -1,18 +1,31 @@
 """Steps over many items at once: `batch` and `whole_stream`."""
 
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, Final, NamedTuple
 
 from streamproc.model.context import BatchContext
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import CARRIED, Record
-from streamproc.resilience.classifier import is_transient
+from streamproc.resilience.classifier import is_transient, retry_after
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import UNDECODED, Continuation
 from streamproc.runtime.core.jobs import Attempt
-from streamproc.runtime.operators.calls import call
-from streamproc.runtime.operators.pipeline import Pipeline
+from streamproc.runtime.operators.calls import Copy, call
+from streamproc.runtime.operators.pipeline import Pipeline, goes_on
 from streamproc.topology.steps import Step
+
+# When this many calls in a row have failed transiently, it is an outage, and halving would only add to it.
+_MOST_FAILURES_IN_A_ROW: Final = 32
+
+
+@dataclass
+class _Progress:
+    """Of one attempt."""
+
+    fused: dict[Continuation, None] = field(default_factory=dict)
+    failures_in_a_row: int = 0
 
 
 class _Entry(NamedTuple):
@@ -35,9 +48,10 @@ class BatchPipeline(Pipeline):
         self._warned = False
         # Told of a one-to-one step's inputs and results when their counts differ. It may raise.
         self.on_mismatch: Callable[[Step, int, int], None] = self._warn_of_mismatch
+        self._succeeded_at = -inf  # Any attempt may set it without a lock: a recent value will do.
 
     async def attempt(self, job: Attempt) -> None:
-        fused: dict[Continuation, None] = {}
+        progress = _Progress()
         for continuation in job.continuations:
             if continuation.step == UNDECODED:
                 self.begin(continuation)
@@ -47,13 +61,13 @@ class BatchPipeline(Pipeline):
                     if continuation.step == number:
                         await self.take_step(continuation, job)
             else:
-                await self._take_together(job, number, fused)
+                await self._take_together(job, number, progress)
         for continuation in _in_key_order(job.continuations, lambda each: each.result is not None):
             if continuation.step == len(self.steps):
                 self.finish(continuation)
-        _undo_unless_whole(job.continuations, fused)
+        _undo_unless_whole(job.continuations, progress.fused)
 
-    async def _take_together(self, job: Attempt, number: int, fused: dict[Continuation, None]) -> None:
+    async def _take_together(self, job: Attempt, number: int, progress: _Progress) -> None:
         step = job.step = self.steps[number]
         continuations, entries = [], []
         for continuation in _in_key_order(job.continuations, lambda each: True):
@@ -61,7 +75,7 @@ class BatchPipeline(Pipeline):
                 continuations.append(continuation)
                 entries += self._entries(continuation)
         for start in range(0, len(entries), step.max_size):
-            await self._call_or_halve(job, step, entries[start : start + step.max_size], fused)
+            await self._call_or_halve(job, step, entries[start : start + step.max_size], progress)
         for continuation in _in_key_order(continuations, lambda each: each.step > number):
             while continuation.index < len(continuation.inputs) and self.passes_tombstone(continuation):
                 pass
@@ -72,7 +86,7 @@ class BatchPipeline(Pipeline):
         wanted = self.takes_record[continuation.step]
         try:
             return [
-                _Entry(continuation, index, self.argument(continuation, piece))
+                _Entry(continuation, index, self.lend(continuation, index))
                 for index, piece in enumerate(continuation.inputs[continuation.index :], continuation.index)
                 if wanted or type(piece) is not Record or piece.value is not None
             ]
@@ -81,7 +95,7 @@ class BatchPipeline(Pipeline):
             return []
 
     async def _call_or_halve(
-        self, job: Attempt, step: Step, entries: list[_Entry], fused: dict[Continuation, None]
+        self, job: Attempt, step: Step, entries: list[_Entry], progress: _Progress
     ) -> None:
         if any(each.error for each in job.continuations):
             free = set(_in_key_order(job.continuations, lambda each: True))
@@ -93,22 +107,25 @@ class BatchPipeline(Pipeline):
         try:
             results, attributed = await self._call(job, step, entries)
         except BaseException as error:
-            if len(entries) > 1 and self._is_worth_halving(job, step, error):
+            progress.failures_in_a_row += 1
+            if len(entries) > 1 and self._is_worth_halving(job, step, entries, error, progress):
+                entries = [again for entry in entries if (again := self._lend_again(entry))]
                 half = len(entries) // 2
                 for part in (entries[:half], entries[half:]):
                     job.started = self.node.clock.now()  # Or one bad item would time the whole batch out.
-                    await self._call_or_halve(job, step, part, fused)
+                    await self._call_or_halve(job, step, part, progress)
                 return
             for entry in entries:
                 if entry.continuation.error is None:
                     self._move_to(entry)
-                    await self.dispose(entry.continuation, job, entry.given, error)
+                    await self.dispose(entry.continuation, job, error)
             return
+        progress.failures_in_a_row, self._succeeded_at = 0, self.node.clock.now()
         for entry, made in zip(entries, results, strict=True):
             self._move_to(entry)
             self.accept(entry.continuation, entry.given, made)
             if not attributed:
-                fused[entry.continuation] = None
+                progress.fused[entry.continuation] = None
                 entry.continuation.delivered |= any(results)
 
     async def _call(
@@ -121,7 +138,7 @@ class BatchPipeline(Pipeline):
             context = [BatchContext(self.node.scope, members)]
         values = [entry.given for entry in entries]
         if step.kind == "stream":
-            stream = _Stream(values)
+            stream = _Stream(values, self.copy)
             await self.call(job, step, stream.collector(step), context)
             return list(stream.results), False
         returned, _ = await self.call(job, step, step.fn, [values, *context])
@@ -129,6 +146,8 @@ class BatchPipeline(Pipeline):
             return [()] * len(entries), True
         if not isinstance(returned, list | tuple):
             raise StreamprocError(f"a batch step returns a list or None, not a {type(returned).__name__}")
+        if any(self.changes_input[entries[0].continuation.step + 1 :]):  # The results may share parts.
+            returned = [self.copy(each) for each in returned]
         if step.one_to_one:
             if len(returned) == len(entries):
                 return [(each,) for each in returned], True
@@ -137,11 +156,34 @@ class BatchPipeline(Pipeline):
             returned = [_without_key(each) for each in returned if each is not None]
         return [*[()] * (len(entries) - 1), returned], False
 
-    def _is_worth_halving(self, job: Attempt, step: Step, error: BaseException) -> bool:
+    def _is_worth_halving(
+        self, job: Attempt, step: Step, entries: list[_Entry], error: BaseException, progress: _Progress
+    ) -> bool:
+        """A batch is retried whole, and halved before any of it is given up."""
         if step.kind == "stream" or job.timed_out or job.abandoned or self.node.stopping:
             return False
-        rules = self.node.plan.resilience.item_retry.transient
-        return step.disposition(error) != "retry" and not is_transient(error, rules)
+        options, disposition = self.node.plan.resilience, step.disposition(error)
+        retries_left = options.item_retry.max_retries - max(
+            each.continuation.item.attempts for each in entries
+        )
+        if not is_transient(error, options.item_retry.transient):
+            return disposition != "retry" or retries_left <= 0
+        if progress.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW or retry_after(error, self.node.clock.now()):
+            return False
+        if disposition == "error" or goes_on(disposition):
+            return True
+        if retries_left == 0 and options.breaker and options.breaker.when_open == "pause":
+            # The items are held, not given up, while nothing shows that the dependency works.
+            return self._succeeded_at >= min(each.continuation.item.since for each in entries)
+        return retries_left <= 0
+
+    def _lend_again(self, entry: _Entry) -> _Entry | None:
+        try:
+            self.restore(entry.continuation)
+            return entry._replace(given=self.lend(entry.continuation, entry.index))
+        except Exception as error:
+            entry.continuation.fail(error, "decode")
+            return None
 
     def _move_to(self, entry: _Entry) -> None:
         while entry.continuation.index < entry.index:
@@ -160,8 +202,9 @@ class BatchPipeline(Pipeline):
 class _Stream:
     """Feeds a whole-stream function. A result takes key and timestamp from the value last handed out."""
 
-    def __init__(self, values: list[Any]) -> None:
+    def __init__(self, values: list[Any], copy: Copy) -> None:
         self._values = values
+        self._copy = copy
         self._current = 0
         self.results: list[list[Any]] = [[] for _ in values]
 
@@ -177,16 +220,16 @@ class _Stream:
     def collector(self, step: Step) -> Callable[..., Any]:
         def collect(*context: Any) -> None:
             for result in step.fn(iter(self), *context) or ():
-                self.results[self._current].append(result)
+                self.results[self._current].append(self._copy(result))
 
         async def collect_async(*context: Any) -> None:
             results = step.fn(aiter(self), *context)
             if not hasattr(results, "__aiter__"):
                 returned, _ = await call(lambda: results, (), is_async=True, offload=None)
-                self.results[self._current] += returned or ()
+                self.results[self._current] += map(self._copy, returned or ())
                 return
             async for result in results:
-                self.results[self._current].append(result)
+                self.results[self._current].append(self._copy(result))
 
         return collect_async if step.is_async else collect
 
@@ -213,7 +256,7 @@ def _undo_unless_whole(continuations: Sequence[Continuation], fused: dict[Contin
         return
     culprit = next((each for each in fused if each.error), None)
     for continuation in fused:
-        continuation.go_to(UNDECODED, ())
+        continuation.go_to(UNDECODED, [])
         continuation.result = None
         if culprit and culprit.error:
             continuation.fail(culprit.error, culprit.failed_step)

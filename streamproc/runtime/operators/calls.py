@@ -2,28 +2,41 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any
+from typing import Any, Final
 
+from streamproc.model.copies import copied
 from streamproc.model.errors import StreamprocError
+
+UNFINISHED: Final = frozenset({GeneratorType, CoroutineType, AsyncGeneratorType})
 
 # In an async node, runs a plain function on a thread. `None` in a plain node.
 Offload = Callable[[Callable[[], Any]], Awaitable[Any]] | None
+Copy = Callable[[Any], Any]
+Made = tuple[Any, bool]  # What a function returned, and whether that is a list of what it yielded.
 
 
 async def call(
-    fn: Callable[..., Any], arguments: Sequence[Any], *, is_async: bool, offload: Offload
-) -> tuple[Any, bool]:
-    """What the function returned, and whether that is a list of what it yielded."""
+    fn: Callable[..., Any], arguments: Sequence[Any], *, is_async: bool, offload: Offload, copy: Copy = copied
+) -> Made:
     if is_async:
         returned = fn(*arguments)
         if type(returned) is not AsyncGeneratorType:
             returned = await returned
     elif offload:
-        returned, many = await offload(lambda: _drained(fn(*arguments)))
+        returned, many = await offload(lambda: _drained(fn(*arguments), copy))
         if many:
             return returned, True
     else:
         returned = fn(*arguments)
+    return (
+        await completed(returned, None, offload, copy) if type(returned) in UNFINISHED else (returned, False)
+    )
+
+
+async def completed(returned: Any, raised: BaseException | None, offload: Offload, copy: Copy) -> Made:
+    """The rest of a call. What a generator yields is copied at once, as it may go on to change it."""
+    if raised is not None:
+        raise raised
     kind = type(returned)
     if kind is CoroutineType or kind is AsyncGeneratorType:
         if offload is None:
@@ -31,10 +44,10 @@ async def call(
                 returned.close()
             raise StreamprocError("a plain function returned something to await; write it with async def")
         if kind is AsyncGeneratorType:
-            return [each async for each in returned], True
+            return [copy(each) async for each in returned], True
         returned = await returned
-    return _drained(returned)
+    return _drained(returned, copy)
 
 
-def _drained(returned: Any) -> tuple[Any, bool]:
-    return (list(returned), True) if type(returned) is GeneratorType else (returned, False)
+def _drained(returned: Any, copy: Copy) -> Made:
+    return ([copy(each) for each in returned], True) if type(returned) is GeneratorType else (returned, False)

@@ -5,7 +5,7 @@ It decides nothing itself. At anything unusual it hands the item, as far as it h
 
 from collections.abc import Callable, Sequence
 from inspect import iscoroutinefunction
-from types import AsyncGeneratorType, CoroutineType, GeneratorType, NoneType
+from types import NoneType
 from typing import Any, Final
 
 from streamproc.broker.interface import record_size
@@ -14,14 +14,15 @@ from streamproc.model.context import Context
 from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Message, Outcome, Record
 from streamproc.runtime.core.context import NodeContext
-from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Item, Result
+from streamproc.runtime.core.items import UNDECODED, Continuation, Item, Result
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.outputs import Outlet, changes_keys, latest_timestamp
 from streamproc.runtime.core.seams import record_outcome
+from streamproc.runtime.operators.calls import UNFINISHED, completed
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.topology.graph import MAIN
 
-_SPECIAL: Final = frozenset({NoneType, Record, GeneratorType, CoroutineType, AsyncGeneratorType})
+_SPECIAL: Final = UNFINISHED | {NoneType, Record}
 _SMALL_BYTES: Final = 8192  # A larger output counts toward the batch's weight.
 
 
@@ -30,10 +31,30 @@ class _Shortcut(Pipeline):
         super().__init__(node)
         self._encode: Callable[[Any], bytes] | None = None
         self._small = 0
+        self._calls = [
+            (number, step.fn, step.takes_context, self.needs_spare[number])
+            for number, step in enumerate(self.steps)
+        ]
         if outlet := _only_plain_outlet(node):
             self.topic = outlet.edge.topic
             self._encode = _quickest_encoder(outlet, self.steps[-1].output_type)
             self._small = min(outlet.limit, _SMALL_BYTES)
+
+    async def _resume(
+        self, job: Attempt, timestamp: int, step: int, piece: Any, made: Any, error: BaseException | None
+    ) -> None:
+        """This step has made something special of that input, or raised, or all steps are through."""
+        (continuation,) = job.continuations
+        continuation.timestamp, continuation.called = timestamp, True
+        continuation.delivered = self.delivers and step == len(self.steps)
+        continuation.go_to(step, [piece])
+        if step == len(self.steps):
+            return self.finish(continuation)
+        job.step = self.steps[step]
+        await self.conclude(continuation, job, piece, completed(made, error, self.offload, self.copy))
+        if continuation.error is None:
+            await Pipeline.attempt(self, job)
+        return None
 
 
 class FastPipeline(_Shortcut):
@@ -42,7 +63,6 @@ class FastPipeline(_Shortcut):
     def __init__(self, node: NodeContext) -> None:
         super().__init__(node)
         self.has_fast_path = True
-        self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
 
     def process(self, continuation: Continuation) -> None:
         drive(self.attempt(Attempt([continuation])))
@@ -70,10 +90,14 @@ class FastPipeline(_Shortcut):
                 data = None
             if data is None:
                 continuation = Continuation(Item(partition, message))
-                if is_watermark(continuation.item.envelope) or not self._hand_over(batch, continuation):
+                if is_watermark(continuation.item.envelope):
+                    return None
+                self.process(continuation)
+                if not record_outcome(batch, continuation):
                     return None
                 continue
-            for number, fn, takes_context in calls:  # noqa: B007
+            for number, fn, takes_context, needs_spare in calls:  # noqa: B007
+                piece = self.copy(value) if needs_spare else value
                 try:
                     made = (
                         fn(value, Context(scope, topic_partition, message, decode_key))
@@ -98,36 +122,17 @@ class FastPipeline(_Shortcut):
                             continue
                     except Exception:
                         pass  # The careful path meets the same error, and knows what to do with it.
-                number, made, error = len(calls), None, None
-            if not self._go_on(batch, message, timestamp, number, value, made, error):
+                if not self.delivers:
+                    number, piece = len(calls), value
+                made = error = None
+            if made is None and error is None and number < len(calls):
+                batch.plain = False
+                append(self.without_output[number])
+                continue
+            continuation = Continuation(Item(partition, message))
+            drive(self._resume(Attempt([continuation]), timestamp, number, piece, made, error))
+            if not record_outcome(batch, continuation):
                 return None
-
-    def _go_on(
-        self,
-        batch: RecordBatch,
-        message: Message,
-        timestamp: int,
-        step: int,
-        given: Any,
-        made: Any,
-        error: BaseException | None,
-    ) -> bool:
-        """This step has made something special of its input, or raised, or all steps are through."""
-        steps = len(self.steps)
-        if made is None and error is None and (step < steps or self.delivers):
-            batch.plain = False
-            batch.results.append(PROCESSED if self.delivers and step >= steps - 1 else FILTERED)
-            return True
-        continuation = Continuation(Item(batch.partition, message))
-        continuation.timestamp, continuation.called = timestamp, True
-        continuation.go_to(step, (given,))
-        if step < steps:
-            continuation.replay = _replay(made, error)
-        return self._hand_over(batch, continuation)
-
-    def _hand_over(self, batch: RecordBatch, continuation: Continuation) -> bool:
-        self.process(continuation)
-        return record_outcome(batch, continuation)
 
 
 class AsyncPipeline(_Shortcut):
@@ -137,7 +142,6 @@ class AsyncPipeline(_Shortcut):
         super().__init__(node)
         coroutines = all(iscoroutinefunction(step.fn) for step in self.steps)
         self._direct = coroutines and not any(self.takes_record) and node.plan.resilience.timeout is None
-        self._calls = [(number, step.fn, step.takes_context) for number, step in enumerate(self.steps)]
         self._latest = latest_timestamp()
 
     async def attempt(self, job: Attempt) -> None:
@@ -158,19 +162,15 @@ class AsyncPipeline(_Shortcut):
             timestamp = None
         if timestamp is None:
             return await super().attempt(job)
-        continuation.timestamp, continuation.called, continuation.delivered = timestamp, True, False
-        for number, fn, takes_context in self._calls:
+        continuation.timestamp, continuation.called = timestamp, True
+        for number, fn, takes_context, needs_spare in self._calls:
+            piece, error = self.copy(value) if needs_spare else value, None
             try:
-                made = await (fn(value, node.context_of(item)) if takes_context else fn(value))
-            except BaseException as error:
-                continuation.replay = _async_replay(None, error)
-            else:
-                if type(made) not in _SPECIAL and not job.abandoned:
-                    value = made
-                    continue
-                continuation.replay = _async_replay(made, None)
-            continuation.go_to(number, (value,))
-            return await super().attempt(job)
+                value = await (fn(value, node.context_of(item)) if takes_context else fn(value))
+            except BaseException as raised:
+                value, error = None, raised
+            if type(value) in _SPECIAL or job.abandoned:
+                return await self._resume(job, timestamp, number, piece, value, error)
         if self._encode is not None and not (headers and headers[0][0] == ENVELOPE):
             try:
                 row = self._encode(value), message.key(), timestamp, headers
@@ -181,29 +181,11 @@ class AsyncPipeline(_Shortcut):
                     return None
             except Exception:
                 pass
-        continuation.delivered = self.delivers
-        continuation.go_to(len(self.steps), (value,))
-        return self.finish(continuation)
+        return await self._resume(job, timestamp, len(self.steps), value, None, None)
 
 
 class _Unusual(Exception):
     pass
-
-
-def _replay(made: Any, error: BaseException | None) -> Callable[..., Any]:
-    def replay(*_: object) -> Any:
-        if error is not None:
-            raise error
-        return made
-
-    return replay
-
-
-def _async_replay(made: Any, error: BaseException | None) -> Callable[..., Any]:
-    async def replay(*_: object) -> Any:
-        return _replay(made, error)()
-
-    return replay
 
 
 def _only_plain_outlet(node: NodeContext) -> Outlet | None:

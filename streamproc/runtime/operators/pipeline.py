@@ -1,22 +1,30 @@
 """The careful path: one item through a node's steps, in a way that can stop and go on at any step."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from streamproc.model.context import Context
+from streamproc.model.copies import copied, only_reads
 from streamproc.model.records import CARRIED, Outcome, Record
+from streamproc.resilience.policy import Policy
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Result, Write
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import Operator
-from streamproc.runtime.operators.calls import Offload, call
+from streamproc.runtime.operators.calls import Copy, Made, Offload, call
 from streamproc.topology.graph import MAIN
 from streamproc.topology.steps import Fallback, Step, as_step
 
 
 class Pipeline(Operator):
-    """A "piece" is one value between two steps: a plain one, or a `Record` if a step set more."""
+    """A "piece" is one value between two steps: a plain one, or a `Record` if a step set more.
+
+    A step may change its input. So where that can be needed again, the step gets the piece itself and the
+    continuation keeps a spare. The first step needs none, as its input can be decoded again.
+    """
 
     def __init__(self, node: NodeContext) -> None:
         self.node = node
@@ -27,6 +35,16 @@ class Pipeline(Operator):
         self.delivers = node.kind == "deliver"
         self.takes_record = [step.takes_record for step in self.steps]
         self.decoders = node.inlets.decoders(self.steps[0].input_type)
+        self.copy: Copy = partial(copied, shared=node.scope.resources.values())
+        self.changes_input = [not only_reads(step.fn) for step in self.steps]
+        options = node.plan.resilience
+        retries = options.item_retry.max_retries or options.breaker or type(node.plan.policy) is not Policy
+        self.needs_spare = [
+            bool(number and self.changes_input[number] and (retries or step.on_error or step.kind == "batch"))
+            for number, step in enumerate(self.steps)
+        ]
+        # How an item ends whose only value the step of that number has left nothing of.
+        self.without_output = [*[FILTERED] * (len(self.steps) - 1), PROCESSED if self.delivers else FILTERED]
 
     async def attempt(self, job: Attempt) -> None:
         (continuation,) = job.continuations
@@ -44,11 +62,11 @@ class Pipeline(Operator):
             return continuation.fail(error, "decode")
         continuation.delivered = False
         if continuation.item.message.value() is not None:
-            continuation.go_to(0, (value,))
+            continuation.go_to(0, [value])
         elif self.takes_record[0]:
-            continuation.go_to(0, (Record(None),))
+            continuation.go_to(0, [Record(None)])
         else:
-            continuation.go_to(len(self.steps), (Record(None),))
+            continuation.go_to(len(self.steps), [Record(None)])
             if self.delivers:
                 self.node.context_of(continuation.item).logger.info(
                     'node "%s" filtered a tombstone; to get them, make its step take a Record', self.node.name
@@ -57,31 +75,38 @@ class Pipeline(Operator):
     async def take_step(self, continuation: Continuation, job: Attempt) -> None:
         """Call one step for each of its inputs that is left."""
         step = job.step = self.steps[continuation.step]
-        while continuation.index < len(continuation.inputs):
+        while continuation.error is None and continuation.index < len(continuation.inputs):
             if self.passes_tombstone(continuation):
                 continue
             try:
-                given = self.argument(continuation, continuation.inputs[continuation.index])
+                given = self.lend(continuation, continuation.index)
             except Exception as error:
                 return continuation.fail(error, "decode")
-            fn, continuation.replay = continuation.replay or step.fn, None
-            context = (
-                self.node.context_of(continuation.item, continuation.state) if step.takes_context else None
-            )
+            arguments = (given, self.context(continuation)) if step.takes_context else (given,)
             continuation.called = True
-            try:
-                returned, many = await self.call(job, step, fn, (given, context) if context else (given,))
-            except BaseException as error:
-                if not await self.dispose(continuation, job, given, error):
-                    return None
-            else:
-                self.accept(continuation, given, returned if many else (returned,))
-        return continuation.go_to(continuation.step + 1, continuation.outputs)
+            await self.conclude(continuation, job, given, self.call(job, step, step.fn, arguments))
+        if continuation.error is None:
+            continuation.go_to(continuation.step + 1, continuation.outputs)
+        return None
 
-    async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> tuple[Any, bool]:
+    async def conclude(
+        self, continuation: Continuation, job: Attempt, given: Any, made: Awaitable[Made]
+    ) -> None:
+        """Act on the outcome of a call for the current input. The fast paths come here with theirs."""
+        try:
+            returned, many = await made
+        except BaseException as error:
+            await self.dispose(continuation, job, error)
+        else:
+            self.accept(continuation, given, returned if many else (returned,))
+
+    def context(self, continuation: Continuation) -> Context:
+        return self.node.context_of(continuation.item)
+
+    async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> Made:
         try:
             if not job.abandoned:
-                made = await call(fn, arguments, is_async=step.is_async, offload=self.offload)
+                made = await call(fn, arguments, is_async=step.is_async, offload=self.offload, copy=self.copy)
         except BaseException:
             if not job.timed_out:
                 raise
@@ -97,18 +122,31 @@ class Pipeline(Operator):
         continuation.index += 1
         return True
 
+    def lend(self, continuation: Continuation, index: int) -> Any:
+        """The step's argument for one of its inputs. After a call that failed, `restore` that input."""
+        piece = continuation.inputs[index]
+        if self.needs_spare[continuation.step]:
+            continuation.inputs[index] = self.copy(piece)
+        return self.argument(continuation, piece)
+
+    def restore(self, continuation: Continuation) -> None:
+        item = continuation.item
+        if continuation.step == 0 and (data := item.message.value()) is not None:
+            continuation.inputs[0] = self.decoders[self.node.inlets.of(item).topic](data)
+
     def argument(self, continuation: Continuation, piece: Any) -> Any:
         if not self.takes_record[continuation.step]:
             return piece.value if type(piece) is Record else piece
         item, record = continuation.item, piece if type(piece) is Record else Record(piece)
-        key = record.key
-        if key is CARRIED:
+        if record.key is CARRIED:
             data = item.message.key()
             key = None if data is None else self.node.inlets.of(item).key_codec.decode(data)
+        else:
+            key = copied(record.key)  # Other pieces may share it, and the headers.
         return Record(
             record.value,
             key=key,
-            headers=list(item.headers or ()) if record.headers is CARRIED else record.headers,
+            headers=list(item.headers or ()) if record.headers is CARRIED else copied(record.headers),
             timestamp=max(continuation.timestamp, 0) / 1000
             if record.timestamp is CARRIED
             else record.timestamp,
@@ -121,38 +159,40 @@ class Pipeline(Operator):
             if result is not None:
                 continuation.outputs.append(_merged(piece, given, result))
         continuation.index += 1
-        if self.delivers and continuation.step == len(self.steps) - 1:
+        if self.without_output[continuation.step] is PROCESSED:
             continuation.delivered = True
 
-    async def dispose(
-        self, continuation: Continuation, job: Attempt, given: Any, error: BaseException
-    ) -> bool:
-        """Deal with an error as the step's `on_error` says. False if the item has failed."""
-        step = self.steps[continuation.step]
+    async def dispose(self, continuation: Continuation, job: Attempt, error: BaseException) -> None:
+        """Deal with an error as the step's `on_error` says."""
+        number, step = continuation.step, self.steps[continuation.step]
         disposition = step.disposition(error)
         # What shutdown interrupts has not failed, so it gets no fallback either.
         if not goes_on(disposition) or job.abandoned or self.node.stopping:
             continuation.fail(error, step)
-            return False
+            if self.changes_input[number] and not self.needs_spare[number]:  # It may yet wait for a codec.
+                continuation.go_to(UNDECODED, [])
+            return None
         if job.timed_out:  # The later steps get the time afresh.
             job.started, job.timed_out = self.node.clock.now(), False
         continuation.excused = error
+        try:
+            self.restore(continuation)
+        except Exception as second:
+            return continuation.fail(second, "decode")
+        piece = continuation.inputs[continuation.index]
         if disposition == "next":
-            continuation.outputs.append(continuation.inputs[continuation.index])
+            continuation.outputs.append(piece)
         if not isinstance(disposition, Fallback) or step.kind != "item":
             continuation.index += 1
-            return True
-        returned, many = disposition.value, False
+            return None
+        if not callable(disposition.value):
+            return self.accept(continuation, None, (self.copy(disposition.value),))
         try:
-            if callable(returned):
-                fallback = as_step(returned)
-                arguments = (given, error)[: fallback.arity]
-                returned, many = await self.call(job, fallback, returned, arguments)
+            fallback, given = as_step(disposition.value), self.argument(continuation, self.copy(piece))
+            returned, many = await self.call(job, fallback, fallback.fn, (given, error)[: fallback.arity])
         except BaseException as second:
-            continuation.fail(second, f"fallback of {step.name}")
-            return False
-        self.accept(continuation, given, returned if many else (returned,))
-        return True
+            return continuation.fail(second, f"fallback of {step.name}")
+        return self.accept(continuation, given, returned if many else (returned,))
 
     def finish(self, continuation: Continuation) -> None:
         if self.delivers or not continuation.inputs:

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import islice
 from typing import Any, Final
 
+from streamproc.model.context import Context
 from streamproc.model.errors import ItemError, NodeFailed
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -12,6 +13,7 @@ from streamproc.runtime.core.items import Continuation
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
+from streamproc.runtime.operators.calls import Made
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
@@ -27,9 +29,10 @@ _SLICE: Final = 5000  # The keys to expire in one `run_once`.
 class KeyState(dict[Any, Any]):
     """What a step sees as a dict."""
 
-    __slots__ = ("kept", "read")
+    __slots__ = ("kept", "lent", "read")
     read: bytes  # As the item found it.
     kept: bytes  # As the last call that succeeded left it.
+    lent: bool  # A call has had it, so its results may hold parts of it.
 
 
 class _Unsettled:
@@ -80,7 +83,13 @@ class KeyedPipeline(Pipeline):
         except StateError as error:
             raise NodeFailed(self.node.name, str(error)) from error
 
-    async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> tuple[Any, bool]:
+    def context(self, continuation: Continuation) -> Context:
+        if (state := continuation.state).lent:
+            continuation.state = state = self._copy(state.read, state.kept)
+        state.lent = True
+        return self.node.context_of(continuation.item, state)
+
+    async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> Made:
         if not step.takes_context:
             return await super().call(job, step, fn, arguments)
         state = job.continuations[0].state
@@ -114,7 +123,7 @@ class KeyedPipeline(Pipeline):
 
     def _copy(self, read: bytes, kept: bytes) -> KeyState:
         state = KeyState(self._codec.decode(kept))
-        state.read, state.kept = read, kept
+        state.read, state.kept, state.lent = read, kept, False
         return state
 
     def _now(self) -> int:

@@ -160,3 +160,32 @@ def test_a_batch_keeps_key_order_when_the_clock_is_set_back():
         driver.clock.time -= 1
         driver.send("in", 2, key="k")
         assert bulk.calls == [[1, 2]]
+
+
+@pytest.mark.parametrize("error", [ValueError, Transient])
+@pytest.mark.parametrize("keys", [1, 8])
+def test_a_batch_that_is_out_of_retries_is_halved_before_any_of_it_is_given_up(error, keys):
+    calls = []
+
+    def store(numbers):
+        calls.append(numbers)
+        if 5 in numbers:
+            raise error
+        return numbers
+
+    retried = step(batch(store, max_size=8), on_error="retry")
+    with Driver(one_node(retried, item_retry=RETRY, on_item_failure="dead_letter")) as driver:
+        driver.send("in", *(Record(n, key=str(n % keys)) for n in range(8)))
+        driver.advance(60)
+        assert [letter.value for letter in driver.dead_letters("work")] == [b"5"]
+        assert sorted(values(driver)) == [0, 1, 2, 3, 4, 6, 7]
+    assert calls[:3] == [list(range(8))] * 3
+
+
+def test_halving_stops_in_an_outage():
+    bulk = Bulk(outages=10_000)
+    with Driver(one_node(batch(bulk, max_size=500), item_retry=RETRY, on_item_failure="skip")) as driver:
+        driver.send("in", *keyed(range(500)))
+        driver.advance(60)
+        assert outcomes(driver) == {"skipped": 500}
+    assert len(bulk.calls) < 50
