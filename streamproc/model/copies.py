@@ -100,7 +100,7 @@ def _whole(value: Any, memo: Memo) -> Any:
 
 
 def _part_by_part(value: Any, memo: Memo) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, tuple):
         return tuple.__new__(kind, [_copy(part, memo) for part in value])
     made = memo[id(value)] = object.__new__(kind) if kind.__new__ is object.__new__ else copy.copy(value)
