@@ -13,7 +13,7 @@ import orjson
 from streamproc.broker.interface import TopicSpec, record_size
 from streamproc.cli.common import require_topic, with_target
 from streamproc.cli.output import say
-from streamproc.connectors.codecs import JSON, Codec
+from streamproc.connectors.codecs import JSON, Codec, passing_decoder
 from streamproc.metadata.provision import DEFAULT_RECORD_BYTES
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.model.records import Row
@@ -130,7 +130,7 @@ class _Lines:
         if self.raw:
             return line, None, 0, None
         try:
-            value = orjson.loads(line)
+            value = passing_decoder(JSON, [self.codec])(line)
         except orjson.JSONDecodeError as error:
             raise DefinitionError(f"not JSON ({error.msg}); mend it, or send it with --raw") from None
         key = None

@@ -5,7 +5,7 @@ from typing import Final
 
 import orjson
 
-from streamproc.connectors.codecs import BytesCodec, Codec, JsonCodec, TextCodec
+from streamproc.connectors.codecs import JSON, BytesCodec, Codec, JsonCodec, TextCodec, passing_decoder
 from streamproc.metadata.dead_letters import DeadLetter
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.ops.target import Target
@@ -26,7 +26,7 @@ def corrected_value(target: Target, letter: DeadLetter, data: bytes, *, raw: boo
     if raw or isinstance(codec, TextCodec | BytesCodec):
         return data
     try:
-        value = orjson.loads(data)
+        value = passing_decoder(JSON, [codec])(data)
     except orjson.JSONDecodeError as error:
         raise DefinitionError(f"the corrected value is not JSON ({error}); mend it, or send it raw") from None
     try:

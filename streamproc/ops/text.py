@@ -7,6 +7,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 import orjson
 
+from streamproc.connectors.values.numbers import decode_json
 from streamproc.model.records import Headers
 
 # Control characters, line separators, and the marks that reorder the text around them.
@@ -53,7 +54,7 @@ class Payload(NamedTuple):
 
 def is_json(data: bytes) -> bool:
     try:
-        orjson.loads(data)
+        decode_json(data)
     except orjson.JSONDecodeError:
         return False
     return True

@@ -58,7 +58,7 @@ def has_long_number(data: bytes) -> bool:
 
 
 def decode_json(data: bytes) -> Any:
-    """Integers are exact, and other numbers are floats. Raises `ValueError`."""
+    """Integers are exact, and other numbers are floats. Raises `orjson.JSONDecodeError`."""
     return parse(data, float) if has_long_integer(data) else orjson.loads(data)
 
 
@@ -76,7 +76,9 @@ def parse(data: bytes, fraction: Callable[[str], Any]) -> Any:
     try:
         return json.loads(data.decode(), parse_float=fraction)
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise orjson.JSONDecodeError("it is nested too deeply", "", 0) from None
+    except ValueError:
+        raise orjson.JSONDecodeError("an integer has more digits than Python reads", "", 0) from None
 
 
 def _unrounded(text: str) -> float:

@@ -15,7 +15,7 @@ import orjson
 from orjson import Fragment, dumps
 
 from streamproc.connectors import faust, registry_messages
-from streamproc.connectors.values.numbers import Numeral
+from streamproc.connectors.values.numbers import Numeral, decode_json
 from streamproc.model.errors import message_of
 
 Path = tuple[object, ...]  # The names and indexes that lead to a part of a value.
@@ -42,6 +42,16 @@ def encode_json(value: Any) -> bytes:
     except (TypeError, ValueError):
         pass
     return dumps(_spelled_out(value, ()), _stand_in, _OPTIONS)[:-1]
+
+
+def encode_plain(value: Any) -> bytes:
+    """As `orjson.dumps`, but for integers of any size. Raises `TypeError`."""
+    try:
+        return dumps(value)
+    except TypeError:
+        if decode_json(data := encode_json(value)) != value:
+            raise
+        return data
 
 
 def encode_like(value: Any, default: Callable[[Any], Any], option: int) -> bytes:

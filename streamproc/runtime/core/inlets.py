@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from streamproc.connectors.codecs import Codec, passing_decoder
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.connectors.typed import decoder
 from streamproc.model.records import Message
@@ -16,6 +17,7 @@ Decoders = dict[str, Callable[[bytes], Any]]
 class Inlets:
     def __init__(self, plan: NodePlan) -> None:
         self._by_topic = plan.inlets
+        self._onward = [edge.codec for edges in plan.edges.values() for edge in edges]
         # Gives a record's event time in milliseconds from its decoded value, where one is declared.
         # It runs in the executor, and an exception is the item's failure. Only the assembly sets these two.
         self.stamp: Callable[[PartitionState, Message, Any], int] | None = None
@@ -29,7 +31,16 @@ class Inlets:
 
     def decoders(self, annotation: Any) -> Decoders:
         self.annotation = annotation
-        return {topic: decoder(inlet.codec, annotation) for topic, inlet in self._by_topic.items()}
+        return {
+            topic: decoder(each.codec, annotation, ours=each.ours) for topic, each in self._by_topic.items()
+        }
+
+    def passing(self, codec: Codec) -> Callable[[bytes], Any]:
+        """Decodes a value that the node only writes again, with every digit."""
+        return passing_decoder(codec, self._onward)
+
+    def passing_decoders(self) -> Decoders:
+        return {topic: self.passing(inlet.codec) for topic, inlet in self._by_topic.items()}
 
     def decode(self, continuation: Continuation, decoders: Decoders) -> Any:
         """Also sets the continuation's timestamp. A tombstone gives `None`, as JSON's null does."""

@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from streamproc.broker.interface import record_size
 from streamproc.connectors.codecs import BytesCodec, Codec, TextCodec, encoder
+from streamproc.connectors.typed import checked_encoder
 from streamproc.metadata.provision import HEADER_ROOM
 from streamproc.model.envelope import ENVELOPE, seal
 from streamproc.model.errors import ItemError
@@ -44,7 +45,7 @@ class Outputs:
                 # In our own topics, room stays for the headers of a dead letter or a manual retry.
                 Outlet(
                     edge,
-                    encoder(edge.codec),
+                    checked_encoder(edge.codec, edge.checks),
                     encoder(edge.key_codec),
                     limits[edge.topic] - (HEADER_ROOM if edge.reader else 0),
                 )

@@ -14,14 +14,16 @@ from streamproc.windows.event_time import EventTime, to_milliseconds
 class Stamper:
     """For any thread. `annotation` is the type that the values given to it were decoded into."""
 
-    def __init__(self, rules: EventTime, clock: Clock, codec: Codec, annotation: Any) -> None:
+    def __init__(
+        self, rules: EventTime, clock: Clock, codec: Codec, annotation: Any, *, ours: bool = False
+    ) -> None:
         self.rules = rules
         self.horizon = 0  # As last worked out. It only moves on.
         self._clock = clock
         wanted = parameter_type(rules.extractor)
         self._decode: Callable[[bytes], Any] | None = None
         if wanted is not Any and wanted != annotation:
-            self._decode = decoder(codec, wanted)
+            self._decode = decoder(codec, wanted, ours=ours)
 
     def time_of(self, value: Any, data: bytes | None, timestamp: int) -> int:
         if extractor := self.rules.extractor:

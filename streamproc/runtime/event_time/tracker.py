@@ -51,7 +51,9 @@ class EventTimeTracker(CommitHook):
         self._ends = Ends(routes.windows_from(node.services.plan, node.plan))
         self._writers = routes.writers_to(node.services.plan, node.plan)
         self._stampers = {
-            topic: Stamper(routes.rules_of(read), node.clock, inlet.codec, node.inlets.annotation)
+            topic: Stamper(
+                routes.rules_of(read), node.clock, inlet.codec, node.inlets.annotation, ours=inlet.ours
+            )
             for topic, inlet in node.plan.inlets.items()
             if (read := inlet.user_topic) and (self._readers or read.event_time)
         }

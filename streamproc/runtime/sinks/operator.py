@@ -25,8 +25,8 @@ class SinkWriter(Operator):
         self._node = node
         self._manager = SinkManager(node, task)
         self.hooks = [self._manager]
-        self._decoders = node.inlets.decoders(Any)
         self._to_file = isinstance(sink, FileSink)
+        self._decoders = node.inlets.passing_decoders() if self._to_file else node.inlets.decoders(Any)
         self._as_lines = isinstance(sink, JsonlSink)
         self._store: Callable[[Sequence[Any]], Any] = sink.write_lines if self._as_lines else sink.write
 

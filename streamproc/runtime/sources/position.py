@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any, Final
 
-import orjson
-
 from streamproc.broker.interface import BrokerUnavailable
+from streamproc.connectors.values.numbers import decode_json
+from streamproc.connectors.values.writing import encode_plain
 from streamproc.model.errors import NewerFormat, NodeFailed, RecordsGone
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -24,7 +24,7 @@ def encode_entries(node: NodeContext, entries: Mapping[str, Any]) -> dict[str, b
     """A copy that the source cannot change any more. Raises if an entry cannot be stored."""
     topic = node.layout.changelog_topic
     try:
-        encoded = {name: orjson.dumps(value) for name, value in entries.items()}
+        encoded = {name: encode_plain(value) for name, value in entries.items()}
         for name, value in encoded.items():
             check_size(_row(name, value), node.services.record_limits[topic], topic)
     except Exception as error:
@@ -58,14 +58,14 @@ class StoredPosition:
                 f'topic "{node.layout.changelog_topic}" has lost {self._expected - len(logged):,} '
                 "entries of its position; run once with --accept-data-loss to read that input again",
             )
-        entries = logged | orjson.loads(orjson.dumps(self._recent))
+        entries = logged | decode_json(encode_plain(self._recent))
         return {name: value for name, value in entries.items() if value is not None}
 
     def update(self, entries: Mapping[str, bytes]) -> None:
         recent = self._recent
         for name, value in entries.items():
             recent.pop(name, None)  # So that it counts as the newest.
-            recent[name] = orjson.loads(value)
+            recent[name] = decode_json(value)
         sizes = {name: len(json.dumps([name, value])) for name, value in recent.items()}
         size = sum(sizes.values())
         for name in sizes:
@@ -88,7 +88,7 @@ class StoredPosition:
             self._waiting.append((None, name.encode(), 0, None))
         else:
             self._logged.add(name)
-            self._waiting.append(_row(name, orjson.dumps(value)))
+            self._waiting.append(_row(name, encode_plain(value)))
 
     def _read_log(self) -> dict[str, Any]:
         broker, partition = self._node.services.broker, Partition(self._node.layout.changelog_topic, 0)
@@ -117,7 +117,7 @@ def _row(name: str, value: bytes) -> Row:
 def _value(record: bytes | None, partition: Partition) -> Any:
     if record is None:
         return None
-    stored = orjson.loads(record)
+    stored = decode_json(record)
     if stored["v"] > VERSION:
         raise NewerFormat(f"topic {partition.topic}", stored["v"], VERSION)
     return stored["value"]

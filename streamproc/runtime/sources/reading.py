@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import orjson
-
 from streamproc.connectors.encoded import EncodedChunk
 from streamproc.connectors.protocols import Chunk, Source, SourceContext
+from streamproc.connectors.values.numbers import decode_json
+from streamproc.connectors.values.writing import encode_plain
 from streamproc.model.clock import seconds
 from streamproc.model.errors import NodeFailed, describe
 from streamproc.runtime.core.context import NodeContext
@@ -44,10 +44,10 @@ class Reading:
     def next(self) -> Taken | None:
         """`None` at the end. After `SourceRaised`, the next call reads on from the last chunk's position."""
         if self._position is None:
-            self._position = {name: orjson.dumps(value) for name, value in self._stored.load().items()}
+            self._position = {name: encode_plain(value) for name, value in self._stored.load().items()}
         try:
             if self._chunks is None:
-                position = {name: orjson.loads(value) for name, value in self._position.items()}
+                position = {name: decode_json(value) for name, value in self._position.items()}
                 kept = {name: value for name, value in position.items() if value is not None}
                 self._chunks = iter(self._source.read(kept, self._context()))
             self._chunk = self._chunk or [next(self._chunks)]

@@ -79,12 +79,12 @@ class RowMaker:
         latest = max((row[2] for row in rows), default=0)
         if latest <= latest_timestamp() and self._go_as_they_are(rows, codec):
             return SourceRows(alike=rows)
-        batch = SourceRows()
+        batch, decode = SourceRows(), self._node.inlets.passing(codec)
         for data, key, timestamp, sealed in rows:
             assert data is not None
             envelope, headers = unseal(sealed)
             try:
-                value = None if envelope else codec.decode(data)
+                value = None if envelope else decode(data)
             except Exception as error:
                 envelope = self._blame(error, headers)
             if envelope:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from streamproc.connectors.encoded import unreadable_error
+from streamproc.connectors.typed import for_batch
 from streamproc.model.envelope import is_watermark
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -26,7 +27,7 @@ class Aggregating(WindowedOperator):
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
         partition, observer, append = go.partition, self.observer, go.results.append
         own, topic = partition.own, partition.id.topic
-        decode, time_of = self.decoders[topic], self.stampers[topic].time_of
+        decode, time_of = for_batch(self.decoders[topic], messages), self.stampers[topic].time_of
         draft = self._logic.draft(go.store)
         add, watermark, latest = draft.add, go.watermark, NEVER
         allowed = self.own_time.out_of_orderness_ms if self.own_time else None

@@ -22,7 +22,7 @@ class Joining(WindowedOperator):
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
         super().__init__(node, task, observer, Any)
         self._logic: Join = node.spec
-        self._decode = self.decoders[node.layout.in_topic]
+        self._decode = node.inlets.passing_decoders()[node.layout.in_topic]
         self._stamper = self.stampers[node.layout.in_topic]
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:

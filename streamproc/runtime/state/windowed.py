@@ -52,7 +52,8 @@ class WindowedOperator(Operator):
             EventTime(), max_ahead_ms=routes.most_ahead(node.services.plan, plan)
         )
         self.stampers = {
-            topic: Stamper(rules, node.clock, inlet.codec, item_type) for topic, inlet in plan.inlets.items()
+            topic: Stamper(rules, node.clock, inlet.codec, item_type, ours=inlet.ours)
+            for topic, inlet in plan.inlets.items()
         }
         self.key_codec = plan.inlets[plan.layout.topics[0]].key_codec
         self._manager = StateManager(node, task, f"{plan.node.kind} over {routes.window_of(plan)}")

@@ -169,7 +169,7 @@ class Failures:
         timestamp = continuation.timestamp or item.message.timestamp()[1]
         carried = Carried(item.message.key(), timestamp, item.headers, inlet.key_codec)
         try:
-            row = error_row(fields, error, item.message.value(), inlet.codec.decode)
+            row = error_row(fields, error, item.message.value(), node.inlets.passing(inlet.codec))
             writes = node.outputs.emit(ERRORS, row, carried)
         except CodecUnavailable:
             self._schedule.set_attempts(item, item.attempts - 1)
