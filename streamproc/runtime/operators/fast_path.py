@@ -10,6 +10,7 @@ from typing import Any, Final
 
 from streamproc.broker.interface import record_size
 from streamproc.connectors.codecs import JSON
+from streamproc.connectors.typed import for_batch
 from streamproc.model.context import Context
 from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Message, Outcome, Record
@@ -72,7 +73,7 @@ class FastPipeline(_Shortcut):
             return super().process_batch(batch, messages)
         partition, scope, calls, special = batch.partition, self.node.scope, self._calls, _SPECIAL
         topic_partition, stamp, append = partition.id, self.node.inlets.stamp, batch.results.append
-        decode = self.decoders[topic_partition.topic]
+        decode = for_batch(self.decoders[topic_partition.topic], messages)
         decode_key = self.node.plan.inlets[topic_partition.topic].key_codec.decode
         encode, small, latest = self._encode, self._small, latest_timestamp()
         error: BaseException | None
@@ -201,7 +202,7 @@ def _only_plain_outlet(node: NodeContext) -> Outlet | None:
 def _quickest_encoder(outlet: Outlet, declared: Any) -> Callable[[Any], bytes]:
     """A pydantic model writes its own JSON, so it need not go round through orjson."""
     general = outlet.encode
-    if outlet.edge.codec is not JSON or not hasattr(declared, "model_fields"):
+    if outlet.edge.codec is not JSON or outlet.edge.checks or not hasattr(declared, "model_fields"):
         return general
     if (serializer := getattr(declared, "__pydantic_serializer__", None)) is None:
         return general

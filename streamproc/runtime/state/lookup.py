@@ -119,8 +119,9 @@ class Lookup(Operator):
         table, defaults = spec.table, {**DEFAULTS, **node.services.plan.graph.keywords}
         self._node = node
         self._spec = spec
-        self._decoders = node.inlets.decoders(spec.item_type)
-        self._codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
+        self._decoders = node.inlets.decoders(spec.item_type) if spec.key else node.inlets.passing_decoders()
+        codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
+        self._decode_found = node.inlets.passing(codec)
         self._key_codec = resolve_codec(table.key_codec or defaults["key_codec"], table.topic, is_key=True)  # type: ignore[arg-type]
         self._table = TableCopy(node, task, table.topic)
         self.hooks = [self._table]
@@ -142,7 +143,7 @@ class Lookup(Operator):
                     continuation.result = FILTERED
                     return
                 stage = "table"
-                output = Joined(key, value, None if found is None else self._codec.decode(found))
+                output = Joined(key, value, None if found is None else self._decode_found(found))
             stage = "encode"
             carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
             continuation.result = Result(Outcome.PROCESSED, node.outputs.emit(MAIN, output, carried))

@@ -193,6 +193,21 @@ def test_a_value_that_cannot_be_kept_fails_its_item(annotation, value, named, ca
     assert "made-up" not in repr(letter) + caplog.text
 
 
+def test_a_step_that_declares_its_model_is_checked_too():
+    def first(login: Login) -> Login:
+        return login
+
+    def second(login: Login) -> None: ...
+
+    app = Topology("t", on_item_failure="dead_letter")
+    app.topic("in").transform("first", first).deliver("second", second)
+    with Driver(app) as driver:
+        driver.send("in", {"token": "made-up"}, {})
+        (letter,) = driver.dead_letters("first")
+        assert 'field "token"' in letter.error_message
+        assert driver.counts("second")["processed"] == 1
+
+
 def test_plain_data_is_validated_by_the_next_node_as_any_input_is():
     assert across(PriceDict, {"cents": 1, "day": date(2024, 1, 1)})[0] == [{"cents": 100}]
     assert [price.cents for price in across(Price, Deposit(1))[0]] == [100]
@@ -245,6 +260,7 @@ KINDS = {
 }
 PASSING = {
     "errors": lambda app, s: s.transform("n", lambda _: 1 / 0).errors(),
+    "lookup": lambda app, s: s.lookup("n", app.table("in")),
     "join": lambda app, s: s.join("n", s, window=Tumbling(10)),
 }
 
