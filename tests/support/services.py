@@ -14,20 +14,20 @@ _WAY_OUT = 'run scripts/test, or first: eval "$(scripts/services up)"'
 
 
 def shared_brokers() -> str:
-    brokers = _required("STREAMPROC_BROKERS")
+    brokers = address_in("STREAMPROC_BROKERS")
     if not any(_answers(kafka_answers, f"//{address.strip()}", 9092) for address in brokers.split(",")):
         pytest.fail(f"Kafka does not answer at {brokers}; {_WAY_OUT}", pytrace=False)
     return brokers
 
 
 def shared_redis_url() -> str:
-    url = _required("STREAMPROC_REDIS_URL")
+    url = address_in("STREAMPROC_REDIS_URL")
     if not _answers(redis_answers, url, 6379):
         pytest.fail(f"Redis does not answer at STREAMPROC_REDIS_URL; {_WAY_OUT}", pytrace=False)
     return url
 
 
-def _required(variable: str) -> str:
+def address_in(variable: str) -> str:
     value = _ENVIRONMENT.get(variable)
     if not value:
         pytest.fail(f"{variable} is not set; {_WAY_OUT}", pytrace=False)
