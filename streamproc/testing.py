@@ -149,7 +149,7 @@ class Driver:
         self._start()
 
     @contextmanager
-    def crash_before_commit(self, node: str | None = None) -> Iterator[None]:
+    def crash_before_commit(self, *, node: str | None = None) -> Iterator[None]:
         """In the block that node, or every one, works but commits nothing. A crash then loses that work."""
         if node is not None:
             self._plan.layout.node(node)

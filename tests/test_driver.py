@@ -30,10 +30,10 @@ def test_one_node_can_lose_its_commit_while_those_before_it_keep_theirs():
     first, second, app = [], [], Topology("t")
     app.topic("in").transform("first", lambda n: first.append(n) or n).deliver("second", second.append)
     with Driver(app) as driver:
-        with driver.crash_before_commit("second"):
+        with driver.crash_before_commit(node="second"):
             driver.send("in", 7)
         assert (first, second) == ([7], [7, 7])
-        with pytest.raises(DefinitionError, match="third"), driver.crash_before_commit("third"):
+        with pytest.raises(DefinitionError, match="third"), driver.crash_before_commit(node="third"):
             pass
 
 
