@@ -6,13 +6,17 @@ each commit. When it has passed the last key, everything before its start is red
 """
 
 import logging
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerError
 from streamproc.model.chance import chance
 from streamproc.model.errors import NewerFormat
 from streamproc.model.records import Partition, Row
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state.store import Store, size_of
 from streamproc.windows.layout import ABSENT, DATA_END, DATA_START, LOCAL_POSITION, SWEEP_CURSOR, Changes
@@ -51,13 +55,23 @@ class Position:
 
 
 class Changelog:
+    """Its calls to the broker go to `admin`: one may take 30 s, and a transaction times out after 10."""
+
     def __init__(
-        self, broker: Broker, partition: Partition, store: Store, position: Position, max_record_bytes: int
+        self,
+        broker: Broker,
+        admin: SideThread,
+        partition: Partition,
+        store: Store,
+        position: Position,
+        max_record_bytes: int,
     ) -> None:
         self.partition = partition
         self.store = store
         self.position = position
         self._broker = broker
+        self._admin = admin
+        self._end: Future[dict[Partition, int]] | None = None  # Asked for once a sweep is due.
         self._max_record_bytes = max_record_bytes
         self._committed = replace(position)
         self._damaged = False
@@ -67,9 +81,9 @@ class Changelog:
         """Whether there is something to write."""
         return self.store.changed or self._damaged
 
-    def rewrite(self) -> None:
-        """The log has lost records that the store still has: copy everything forward."""
-        self.position.sweep_first = 0
+    def rewrite(self, end: int) -> None:
+        """The log, which ends at that offset, has lost records that the store has: copy all forward."""
+        self._begin_sweep(end)
         self._damaged = True
 
     def rows(self) -> list[Row]:
@@ -79,10 +93,8 @@ class Changelog:
         position, changes = self.position, self.store.take_changes()
         changed_bytes = size_of(changes)
         position.logged_bytes += changed_bytes
-        if not position.sweep_first and (
-            self._damaged or position.logged_bytes > SWEEP_AFTER_BYTES + 2 * position.live_bytes
-        ):
-            self._begin_sweep()
+        if not position.sweep_first and position.logged_bytes > SWEEP_AFTER_BYTES + 2 * position.live_bytes:
+            self._sweep_when_end_is_known()
         if position.sweep_first:
             # Twice as fast as the state can grow, so that the sweep ends.
             changes |= self._sweep(SWEEP_SLICE_BYTES + 2 * changed_bytes)
@@ -95,21 +107,29 @@ class Changelog:
         swept = self.position.first != self._committed.first
         self._committed = replace(self.position)
         if swept:
-            try:
-                self._broker.purge({self.partition: self.position.first_offset})
-            except BrokerError as error:
-                log.warning("%s was not purged, and grows until the next try: %s", self.partition, error)
+            self._admin.submit(partial(self._purge, self.position.first_offset))
 
     def write_back(self) -> None:
         """Move the cache to the disk, unless it holds something that is not known to be committed."""
         if self.position == self._committed and not self.store.changed and self.store.cached_bytes:
             write_back(self.store, chunks.Head(self.position.history, self.position.last))
 
-    def _begin_sweep(self) -> None:
+    def _purge(self, before: int) -> None:
         try:
-            offset = self._broker.offsets([self.partition], "end")[self.partition]
-        except BrokerError:
-            return  # The next commit tries again.
+            self._broker.purge({self.partition: before})
+        except BrokerError as error:
+            log.warning("%s was not purged, and grows until the next try: %s", self.partition, error)
+
+    def _sweep_when_end_is_known(self) -> None:
+        """The answer is some commits old by then, which only leaves a few more records unpurged."""
+        if self._end is None:
+            self._end = self._admin.submit(partial(self._broker.offsets, [self.partition], "end"))
+        elif self._end.done():
+            answer, self._end = self._end, None
+            with suppress(BrokerError):  # The next commit asks again.
+                self._begin_sweep(answer.result()[self.partition])
+
+    def _begin_sweep(self, offset: int) -> None:
         position = self.position
         position.sweep_first, position.sweep_offset = position.last + 1, offset
         position.logged_bytes = position.live_bytes = 0

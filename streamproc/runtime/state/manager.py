@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from streamproc.model.errors import DefinitionError, NodeFailed, RecordsGone
 from streamproc.model.records import Partition
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
@@ -33,7 +34,8 @@ class StateManager(CommitHook):
         self._shape = shape
         self._topic = node.layout.changelog_topic
         self._record_limit = node.services.record_limits[self._topic]
-        self._restorer = Restorer(node.services.broker)
+        self._admin = SideThread(f"{node.name}-changelog", task.wake.set)
+        self._restorer = Restorer(node.services.broker, self._admin)
         self._changelogs: dict[int, Changelog] = {}
         self._logged_at = self._tidied_at = self._node.monotonic()
         root = node.services.state_dir
@@ -89,7 +91,8 @@ class StateManager(CommitHook):
 
     def tick(self, now: float, *, held: bool) -> None:
         if self.busy:
-            self._task.wake.set()
+            if not self._restorer.waiting:
+                self._task.wake.set()
             if not self._is_opening():
                 self._restore()
         elif not held:
@@ -119,6 +122,7 @@ class StateManager(CommitHook):
         return {"restore_progress": share, "note": f"restoring the state of partition {numbers}: {share:.0%}"}
 
     def close(self, seconds: float) -> None:
+        self._admin.close(seconds)
         self._opening = None
         if self._local:
             self._local.close()
@@ -157,11 +161,11 @@ class StateManager(CommitHook):
             store.clear()
             position = Position.fresh()
             home.save(POSITION, None)
-        changelog = Changelog(broker, partition, store, position, self._record_limit)
+        changelog = Changelog(broker, self._admin, partition, store, position, self._record_limit)
         if restoration.damaged:
             node.log.warning('node "%s" writes %s anew, as it has lost records', node.name, partition)
         if restoration.damaged or restoration.problem:
-            changelog.rewrite()
+            changelog.rewrite(restoration.end)
             home.request_commit()
         elif position.last:
             how = f"{restoration.records:,} changelog records" if restoration.records else "its local copy"

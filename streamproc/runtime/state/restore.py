@@ -1,10 +1,13 @@
 """Bringing stores up to their checkpoints, a little at a time, so that the node goes on polling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial
 from typing import Final
 
 from streamproc.broker.interface import Broker, Fetched, OffsetOutOfRange, Reader
 from streamproc.model.records import Partition
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.state import chunks
 from streamproc.runtime.state.changelog import Position, local_position, write_back
 from streamproc.runtime.state.store import Store
@@ -25,7 +28,7 @@ class Restoration:
         self.damaged = False  # The disk has everything, but the log no longer does.
         self.done = False
         self._start = self._reached
-        self._end = 0
+        self.end = 0
 
     @property
     def records(self) -> int:
@@ -37,7 +40,7 @@ class Restoration:
         return self.records / max(self.position.last - self._start, 1)
 
     def begin(self, earliest: int, end: int) -> None:
-        self.offset, self._end = earliest, end
+        self.offset, self.end = earliest, end
         if self.position.last and self._reached == self.position.last:
             self.damaged = not earliest <= self.position.first_offset < end or end - earliest < self._length()
             self.done = True
@@ -64,7 +67,7 @@ class Restoration:
                 return
         self.offset = fetched.end
         # Not `caught_up`: a dead worker's open transaction can hide records that are committed.
-        if fetched.end >= self._end:
+        if fetched.end >= self.end:
             self._ended()
 
     def write_back(self) -> None:
@@ -101,12 +104,19 @@ def _reuse_or_clear(store: Store, checkpoint: Position) -> int:
 
 
 class Restorer:
-    """Feeds all of a node's restorations from one reader."""
+    """Feeds all of a node's restorations from one reader. It asks for the logs' bounds on `admin`."""
 
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: Broker, admin: SideThread) -> None:
         self.pending: dict[Partition, Restoration] = {}
         self._broker = broker
+        self._admin = admin
         self._reader: Reader | None = None
+        self._bounds: Future[list[tuple[Restoration, int, int]]] | None = None
+
+    @property
+    def waiting(self) -> bool:
+        """Whether `advance` can do nothing until the broker has answered."""
+        return self._bounds is not None and not self._bounds.done()
 
     def add(self, restoration: Restoration) -> None:
         self.pending[restoration.partition] = restoration
@@ -119,10 +129,13 @@ class Restorer:
 
     def advance(self) -> Iterator[Restoration]:
         """Read a little, and give up those that are done or have a problem. Raises `BrokerUnavailable`."""
-        if new := [partition for partition, each in self.pending.items() if each.offset is None]:
-            earliest, end = self._broker.offsets(new, "earliest"), self._broker.offsets(new, "end")
-            for partition in new:
-                self.pending[partition].begin(earliest[partition], end[partition])
+        if self._bounds is not None:
+            if self._bounds.done():
+                answer, self._bounds = self._bounds, None
+                for restoration, earliest, end in answer.result():
+                    restoration.begin(earliest, end)
+        elif new := [each for each in self.pending.values() if each.offset is None]:
+            self._bounds = self._admin.submit(partial(self._find_bounds, new))
         elif self.pending:
             self._read()
         for restoration in [each for each in self.pending.values() if each.done or each.problem]:
@@ -130,6 +143,12 @@ class Restorer:
             if not self.pending:
                 self._close_reader()
             yield restoration
+
+    def _find_bounds(self, restorations: Sequence[Restoration]) -> list[tuple[Restoration, int, int]]:
+        """By restoration, as a partition that went and came back meanwhile may have a later end."""
+        partitions = [each.partition for each in restorations]
+        earliest, end = self._broker.offsets(partitions, "earliest"), self._broker.offsets(partitions, "end")
+        return [(each, earliest[each.partition], end[each.partition]) for each in restorations]
 
     def _read(self) -> None:
         if self._reader is None:

@@ -1,4 +1,5 @@
 import random
+import threading
 from dataclasses import replace
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from streamproc.broker.interface import TopicSpec
 from streamproc.broker.sqlite import SqliteBroker
 from streamproc.model.records import Partition
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.state import changelog as changelog_module
 from streamproc.runtime.state.changelog import Changelog
 from streamproc.runtime.state.local import FOLDER, LocalCopy, LocalState
@@ -25,6 +27,7 @@ class Owner:
         self.broker.create_topics([TopicSpec(LOG.topic, 1, None, {})])
         self.producer = self.broker.producer("worker")
         self.checkpoint = self.changelog = self.local = None
+        self.admin = SideThread("admin")
 
     def close(self):
         if self.local:
@@ -35,13 +38,13 @@ class Owner:
         self.local = directory and LocalState(directory)
         list(self.local.open() if directory else ())
         store = Store(directory and LocalCopy(self.local, 0))
-        restorer = Restorer(self.broker)
+        restorer = Restorer(self.broker, self.admin)
         restorer.add(Restoration(LOG, store, self.checkpoint and replace(self.checkpoint)))
         (restored,) = wait_until(lambda: list(restorer.advance()))
-        self.changelog = Changelog(self.broker, LOG, restored.store, restored.position, 200)
+        self.changelog = Changelog(self.broker, self.admin, LOG, restored.store, restored.position, 200)
         return restored
 
-    def commit(self, changes, *, fails=False):
+    def commit(self, changes, *, fails=False, answered=True):
         self.changelog.store.update(changes)
         self.producer.write(LOG.topic, self.changelog.rows(), 0)
         if fails:
@@ -50,6 +53,8 @@ class Owner:
             self.producer.commit()
             self.checkpoint = replace(self.changelog.position)
             self.changelog.committed()
+        if answered:
+            self.admin.call(lambda: None)
 
     def state(self):
         return dict(self.changelog.store.scan(DATA_START, DATA_END))
@@ -62,6 +67,7 @@ class Owner:
 def owner():
     owner = Owner()
     yield owner
+    owner.admin.close()
     owner.close()
 
 
@@ -84,6 +90,31 @@ def test_state_is_exact_through_failed_commits_moves_and_sweeps_and_the_log_stay
             assert owner.state() == {key: value for key, value in model.items() if value}
     earliest, end = owner.bounds()
     assert end - earliest < 150 < earliest
+
+
+@pytest.mark.parametrize("call", ["offsets", "purge"])
+def test_commits_go_on_while_an_admin_call_hangs(owner, monkeypatch, call):
+    monkeypatch.setattr(changelog_module, "SWEEP_AFTER_BYTES", 10)
+    owner.take_over(None)
+    asked, answer, real = threading.Event(), threading.Event(), getattr(owner.broker, call)
+
+    def hang(*arguments):
+        assert threading.current_thread() is not threading.main_thread()
+        asked.set()
+        answer.wait()
+        return real(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(owner.broker, call, hang)
+        wait_until(lambda: owner.commit({b"k": b"early"}, answered=False) or asked.is_set())
+        for number in range(20):
+            owner.commit({b"k": b"%d" % number}, answered=False)
+        answer.set()
+    for _ in range(10):
+        owner.commit({b"other": b"v"})
+    assert owner.bounds()[0] > 0
+    assert owner.take_over(None).problem is None
+    assert owner.state() == {b"k": b"19", b"other": b"v"}
 
 
 def fill(owner, directory, commits=3):
@@ -142,8 +173,9 @@ def test_h22_a_changelog_that_ends_before_the_checkpoint_is_reported(owner):
 def test_h22_a_cut_changelog_is_written_again_by_a_worker_that_has_all_the_state(owner, tmp_path):
     fill(owner, tmp_path / "db")
     owner.broker.purge({LOG: 2})
-    assert owner.take_over(tmp_path / "db").damaged
-    owner.changelog.rewrite()
+    restored = owner.take_over(tmp_path / "db")
+    assert restored.damaged
+    owner.changelog.rewrite(restored.end)
     owner.commit({})
     assert owner.take_over(None).problem is None
     assert len(owner.state()) == 3
