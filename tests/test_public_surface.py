@@ -185,7 +185,7 @@ def route_lines():
 
 
 def metric_lines():
-    page = prometheus_page(lambda metric: [Sample(1, {})])().decode()
+    page = prometheus_page(lambda metric: [Sample(1, {})]).decode()
     return sorted(re.findall(r"^# TYPE (.*)", page, re.MULTILINE))
 
 

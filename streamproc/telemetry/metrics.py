@@ -62,8 +62,8 @@ def register(provider: "MeterProvider", read: Read) -> None:
             meter.create_observable_gauge(*arguments)
 
 
-def prometheus_page(read: Read) -> Callable[[], bytes]:
-    """Gives the function that renders the metrics as they stand.
+def prometheus_page(read: Read) -> bytes:
+    """The metrics as they stand.
 
     It leaves OpenTelemetry's SDK out, so that no `OTEL_*` variable can empty or break the page.
     """
@@ -80,4 +80,4 @@ def prometheus_page(read: Read) -> Callable[[], bytes]:
                 if family.samples:
                     yield family
 
-    return lambda: generate_latest(Page())
+    return generate_latest(Page())

@@ -226,4 +226,4 @@ def test_no_variable_changes_the_prometheus_page_whose_names_are_opentelemetrys(
     assert expected.count(b"# TYPE") == len(metrics.Metric)
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     monkeypatch.setenv("OTEL_METRICS_EXEMPLAR_FILTER", "some")
-    assert metrics.prometheus_page(read)() == expected
+    assert metrics.prometheus_page(read) == expected

@@ -1,6 +1,5 @@
 """A worker as others see it: its health, its metrics, and warnings about its machine."""
 
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -43,8 +42,6 @@ class WorkerMonitor:
         self._seen: dict[str, StreamTask] = {}  # A node that has ended keeps its counters.
         self._ends: Mapping[Partition, int] = {}
         self._exported = False
-        self._page: Callable[[], bytes] | None = None
-        self._page_lock = threading.Lock()
         self._stack = ExitStack()
         self.routes = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._metrics}
 
@@ -123,9 +120,7 @@ class WorkerMonitor:
         return task is not None and task.status.ready
 
     def _metrics(self) -> tuple[HTTPStatus, bytes]:
-        with self._page_lock:
-            self._page = self._page or metrics.prometheus_page(self.read)
-            return HTTPStatus.OK, self._page()
+        return HTTPStatus.OK, metrics.prometheus_page(self.read)
 
 
 def _verdict(problems: Sequence[str]) -> tuple[HTTPStatus, bytes]:
