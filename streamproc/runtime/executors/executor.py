@@ -35,15 +35,15 @@ class Executor:
         self._rouse()
 
     def recall(self) -> list[Job]:
-        """Take back the runs and attempts that have not begun."""
+        """Take back the batches and attempts that have not begun."""
         taken = []
         try:
             while True:
                 taken.append(self.queue.popleft())
         except IndexError:
             pass
-        if tasks := [job for job in taken if isinstance(job, ControlJob)]:
-            self.submit(tasks)
+        if controls := [job for job in taken if isinstance(job, ControlJob)]:
+            self.submit(controls)
         return [job for job in taken if not isinstance(job, ControlJob)]
 
     def interrupt(self, job: Job) -> None:
