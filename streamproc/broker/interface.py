@@ -163,6 +163,19 @@ class Broker(Protocol):
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         """The largest `record_size` that each topic and our producer are sure to take."""
 
+    def takes_compressed(self, topic: str, row: Row, limit: int) -> bool:
+        """Whether compression brings a larger row within `limit`, which is at most `max_record_bytes`.
+
+        If so, this broker's producers can write it there. Asks the log nothing, and takes as long as
+        compressing does. Call it only after `max_record_bytes` for that topic.
+        """
+
+    def compacted(self, topics: Collection[str]) -> set[str]:
+        """Those of the topics that take only records with a key."""
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        """A topic that is deleted and made anew gets another. Those that have none are left out."""
+
     def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
         """Where each partition begins or ends: for first positions, restores and lag."""
 

@@ -66,6 +66,7 @@ class Resolution:
         self.stopping = threading.Event()  # Set it to end after the batch under way.
         self._action = Action(order.by, order.verb, str(order.selection))
         self._facts: dict[str, object] = {}
+        self._limits: dict[str, int] = {}  # Of the nodes' `.in` topics.
         self._failures = 0
         self._next_at = 0.0
 
@@ -166,6 +167,20 @@ class Resolution:
             if (room := room - record_size(row)) <= 0:
                 return
 
+    def _check_fit(self, topic: str, batch: Sequence[tuple[Summary, Row | None]]) -> None:
+        broker = self._target.broker
+        for summary, row in batch:
+            if row is None:
+                continue
+            if topic not in self._limits:
+                self._limits |= broker.max_record_bytes([topic])
+            limit = self._limits.get(topic)  # If the topic has gone, the write will say so.
+            if limit and record_size(row) > limit and not broker.takes_compressed(topic, row, limit):
+                raise BrokerError(
+                    f"gave up after {self.done:,} of {self.total:,}: dead letter {summary.id} does not "
+                    f'fit in topic "{topic}"; raise its max.message.bytes'
+                )
+
     def _commit(self, producer: Producer, batch: Sequence[tuple[Summary, Row | None]]) -> None:
         node = self._target.layout.node(batch[0][0].node)
         by_partition: dict[int | None, list[Row]] = {}
@@ -173,6 +188,7 @@ class Resolution:
             if row:  # An item's state is in the partition where it first came.
                 first_partition = int(summary.origin.split(":")[1]) if node.stateful else None
                 by_partition.setdefault(first_partition, []).append(row)
+        self._check_fit(node.in_topic, batch)
         for partition, retries in by_partition.items():
             producer.write(node.in_topic, retries, partition)
         letters = [(summary.partition, summary.offset, summary.time) for summary, _ in batch]

@@ -115,6 +115,14 @@ def test_a_refused_write_fails_and_the_producer_recovers(bench, transactional, f
     assert bench.values(partition) == [b"0"]
 
 
+def test_compacted_topics_are_told_from_others(bench):
+    policies = "delete", "compact", "compact,delete"
+    topics = [
+        bench.topic(str(n), config={"cleanup.policy": each})[0].topic for n, each in enumerate(policies)
+    ]
+    assert bench.broker.compacted([*topics, f"{bench.name}.missing"]) == set(topics[1:])
+
+
 def test_offsets_are_found_by_place_and_by_time(bench):
     [partition] = bench.topic(config={"retention.ms": "-1"})
     bench.fill([partition], [(b"", None, timestamp, None) for timestamp in (1000, 3000, 2000, 4000)])

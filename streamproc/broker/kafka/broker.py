@@ -31,15 +31,17 @@ from streamproc.broker.interface import (
     Reader,
     TopicSpec,
     Where,
+    record_size,
 )
 from streamproc.broker.kafka import config as settings
 from streamproc.broker.kafka.closing import close_clients
+from streamproc.broker.kafka.compression import Compression, codec_that_fits
 from streamproc.broker.kafka.consumer import KafkaConsumer
 from streamproc.broker.kafka.group_offset_reader import GroupOffsetReader
 from streamproc.broker.kafka.producer import KafkaProducer
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
 from streamproc.broker.kafka.watch import Watch, error_of, is_passing
-from streamproc.model.records import Partition
+from streamproc.model.records import Partition, Row
 
 Key = TypeVar("Key")
 
@@ -48,6 +50,7 @@ _REQUEST_SECONDS = 30  # A dead broker stays in the metadata for its session, an
 _UNKNOWN = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC)
 _FIRST_TRY_SECONDS = 2  # A request to a dead broker waits out its time, though another could answer.
 _BROKER_DEFAULT = -1
+_NO_TOPIC_ID = "A" * 22  # Zero, in base 64: what Kafka before 2.8 gives.
 # The client insists on a group, though a reader never joins it or commits.
 _READER_GROUP = "streamproc.reader"
 
@@ -66,6 +69,8 @@ class KafkaBroker:
         self._group_offsets = GroupOffsetReader(brokers, self._config)
         self._patience = _FIRST_CONTACT_SECONDS
         self._topic_limits: dict[str, int] = {}
+        # Only in these topics do producers look for records that need compressing.
+        self._compressed_over: dict[str, int] = {}
         # Brokers hear of a new topic one by one, so for these an "unknown topic" may pass.
         self._seen: set[str] = set()
         writing = settings.producer_settings(brokers, self._config, None)
@@ -80,15 +85,11 @@ class KafkaBroker:
         return self._brokers
 
     def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
-        found = self._ask(
-            topics,
-            lambda names, **wait: self._admin.describe_topics(TopicCollection(names), **wait),
-            "describe topic",
-            "Describe",
-            ignore=_UNKNOWN,
-        )
-        self._seen.update(found)
-        return {name: len(topic.partitions) for name, topic in found.items()}
+        return {name: len(topic.partitions) for name, topic in self._describe(topics).items()}
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        ids = {name: str(topic.topic_id) for name, topic in self._describe(topics).items()}
+        return {name: id for name, id in ids.items() if id != _NO_TOPIC_ID}
 
     def create_topics(self, specs: Collection[TopicSpec]) -> None:
         by_name = {spec.name: spec for spec in specs}
@@ -110,14 +111,19 @@ class KafkaBroker:
         self.offsets([Partition(name, n) for name, count in counts.items() for n in range(count)], "end")
 
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
-        def describe(names: list[str], **wait: float) -> dict[str, Future[Any]]:
-            resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-            return {r.name: future for r, future in self._admin.describe_configs(resources, **wait).items()}
-
-        found = self._ask(topics, describe, "describe topic", "DescribeConfigs", ignore=_UNKNOWN)
-        limits = {name: int(entries["max.message.bytes"].value) for name, entries in found.items()}
+        limits = {name: int(value) for name, value in self._setting("max.message.bytes", topics).items()}
         self._topic_limits = {**self._topic_limits, **limits}
         return {name: min(limit, self._own_limit) - RECORD_OVERHEAD for name, limit in limits.items()}
+
+    def takes_compressed(self, topic: str, row: Row, limit: int) -> bool:
+        # The client holds a record against its own limit before it compresses.
+        if record_size(row) + RECORD_OVERHEAD > self._own_limit or not codec_that_fits(row, limit):
+            return False
+        self._compressed_over[topic] = self._topic_limits[topic] - RECORD_OVERHEAD
+        return True
+
+    def compacted(self, topics: Collection[str]) -> set[str]:
+        return {name for name, value in self._setting("cleanup.policy", topics).items() if "compact" in value}
 
     def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
         if isinstance(where, int):
@@ -181,11 +187,30 @@ class KafkaBroker:
 
     def producer(self, transactional_id: str | None) -> Producer:
         chosen = settings.producer_settings(self._brokers, self._config, transactional_id)
-        return KafkaProducer(chosen, self._batch_limit)
+        return KafkaProducer(chosen, self._batch_limit, Compression(self._compressed_over))
 
     def close(self) -> None:
         # Leaving its context is the one way to end an admin client while something still refers to it.
         close_clients(partial(self._admin.__exit__, None, None, None), *self._group_offsets.retire())
+
+    def _describe(self, topics: Collection[str]) -> dict[str, Any]:
+        found = self._ask(
+            topics,
+            lambda names, **wait: self._admin.describe_topics(TopicCollection(names), **wait),
+            "describe topic",
+            "Describe",
+            ignore=_UNKNOWN,
+        )
+        self._seen.update(found)
+        return found
+
+    def _setting(self, setting: str, topics: Collection[str]) -> dict[str, str]:
+        def describe(names: list[str], **wait: float) -> dict[str, Future[Any]]:
+            resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+            return {r.name: future for r, future in self._admin.describe_configs(resources, **wait).items()}
+
+        found = self._ask(topics, describe, "describe topic", "DescribeConfigs", ignore=_UNKNOWN)
+        return {name: entries[setting].value for name, entries in found.items()}
 
     def _batch_limit(self, doubted: Collection[str]) -> int:
         self.max_record_bytes(doubted)

@@ -8,6 +8,7 @@ from typing import NoReturn
 from confluent_kafka import KafkaError, KafkaException
 
 from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, WriteFailed
+from streamproc.broker.kafka.compression import Compression
 from streamproc.broker.kafka.config import Settings, number
 from streamproc.broker.kafka.consumer import MID_REBALANCE, KafkaConsumer, to_commit
 from streamproc.broker.kafka.producer_client import ProducerClient
@@ -34,8 +35,11 @@ class KafkaProducer:
 
     _client: ProducerClient  # Open exactly while `_usable`.
 
-    def __init__(self, settings: Settings, batch_limit: Callable[[Collection[str]], int]) -> None:
+    def __init__(
+        self, settings: Settings, batch_limit: Callable[[Collection[str]], int], compression: Compression
+    ) -> None:
         self._settings = settings
+        self._compression = compression
         self._batch_limit = batch_limit
         self._id: str | None = settings.get("transactional.id")
         self._patience = number(settings, "transaction.timeout.ms") / 1000 + 1
@@ -50,6 +54,8 @@ class KafkaProducer:
             return
         place = _ANY_PARTITION if partition is None else partition
         try:
+            if self._compression.changes_for(topic, rows, time.monotonic(), first_write=not self._written):
+                self._change_client(topic)
             if topic not in self._written or not self._usable:
                 self._begin()
                 self._written.add(topic)
@@ -107,12 +113,37 @@ class KafkaProducer:
                     raise
             self._client.call("abort_transaction", seconds=self._patience)
             self._client.raw.begin_transaction()
-            for write in self._buffer.writes:
-                self._client.produce(*write)
+            self._write_again()
+
+    def _change_client(self, topic: str) -> None:
+        """For one with another codec, which takes over what is uncommitted."""
+        try:
+            self._begin()
+            if self._id is None:
+                self._client.flush()
+            else:
+                self._client.call("abort_transaction", seconds=self._patience)
+        finally:
+            self._discard()
+        if self._buffer.overflowed:
+            self._compression.keep_longer()
+            raise WriteFailed(f"a record for {topic} needs compressing, which takes a new transaction")
+        try:
+            self._open()
+        except BrokerUnavailable as error:
+            raise WriteFailed(str(error)) from None
+        self._begin()
+        for written in self._written:
+            self._client.look_up(written)
+        self._write_again()
+
+    def _write_again(self) -> None:
+        for write in self._buffer.writes:
+            self._client.produce(*write)
 
     def _open(self) -> None:
         limit = self._batch_limit(self._written if self._refused_batch else ())
-        extra = {"batch.size": min(limit, number(self._settings, "batch.size"))}
+        extra = {"batch.size": min(limit, number(self._settings, "batch.size")), **self._compression.settings}
         self._client = ProducerClient(self._watch, extra, self._patience, transactional=self._id is not None)
         self._usable, self._in_transaction, self._refused_batch = True, False, False
         try:

@@ -20,7 +20,7 @@ from streamproc.broker.sqlite.database import Database
 from streamproc.broker.sqlite.membership import Membership
 from streamproc.broker.sqlite.producer import SqliteProducer
 from streamproc.broker.sqlite.reader import SqliteReader
-from streamproc.model.records import Partition
+from streamproc.model.records import Partition, Row
 
 
 class SqliteBroker:
@@ -49,6 +49,16 @@ class SqliteBroker:
 
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         return {name: topic.max_record_bytes for name, topic in self._find(topics).items()}
+
+    def takes_compressed(self, topic: str, row: Row, limit: int) -> bool:
+        return False  # Nor has any input come in that way.
+
+    def compacted(self, topics: Collection[str]) -> set[str]:
+        found = self._find(topics).items()
+        return {name for name, topic in found if "compact" in topic.config.get("cleanup.policy", "")}
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        return {}  # Only `delete` removes a topic here, and that takes its commits along.
 
     def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
         with self._database.reading() as sql:
