@@ -3,7 +3,7 @@
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Self
+from typing import Final, Self, cast
 
 import orjson
 
@@ -20,6 +20,7 @@ PACKAGE: Final = f"{Path(__file__).parents[1]}/"
 
 _CONNECT: Final = "__connect.errors."
 _OURS: Final = "__streamproc.errors."
+_SUMMARY: Final = "_streamproc_stack"  # The attribute of an error whose frames were dropped.
 
 
 @dataclass(frozen=True)
@@ -131,8 +132,24 @@ def error_texts(error: BaseException) -> tuple[str, str, str]:
     return clip(name, 256), clip(message_of(error), MESSAGE_BYTES), clip("".join(lines), STACKTRACE_BYTES)
 
 
+def drop_frames(error: BaseException) -> None:
+    """Free the frames of an error and its causes, with all their variables. `error_texts` stays the same."""
+    if error.__traceback__ is None:
+        return
+    vars(error)[_SUMMARY] = _without_our_frames(error)
+    pending, seen = [error], set()
+    while pending:
+        if id(part := pending.pop()) not in seen:
+            seen.add(id(part))
+            BaseException.with_traceback(part, None)
+            members = part.exceptions if isinstance(part, BaseExceptionGroup) else ()
+            pending += [each for each in (part.__cause__, part.__context__, *members) if each is not None]
+
+
 def _without_our_frames(error: BaseException) -> traceback.TracebackException:
     """The engine's frames would bury the few lines that tell the reader anything."""
+    if error.__traceback__ is None and _SUMMARY in vars(error):
+        return cast("traceback.TracebackException", vars(error)[_SUMMARY])
     whole = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
     pending = [whole]
     while pending:

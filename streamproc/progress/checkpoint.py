@@ -12,8 +12,11 @@ from streamproc.progress import rice
 
 VERSION: Final = 1
 METADATA_LIMIT: Final = 4095  # Kafka's default of 4,096 bytes, less the NUL that the client appends.
-UNSETTLED_BITS: Final = 15_000  # 2,500 characters.
-EXTRA_LIMIT: Final = 1_250  # That leaves 345 for the fields of fixed size.
+EXTRA_LIMIT: Final = 1_250
+SMALL_EXTRA: Final = 250  # Enough for a changelog position, the shape of state and an event time.
+_FIXED_FIELDS: Final = 345
+# These fill up again by themselves. They lack room only if a node gained them while its window was full.
+_EXPENDABLE: Final = ("marks", "errors")
 
 _FORMAT = re.compile(r"streamproc/(\d+) (.*)", re.DOTALL)
 
@@ -44,8 +47,13 @@ class Checkpoint:
     extra: Mapping[str, Any] = field(default_factory=dict)  # A changelog position, a file's length.
 
 
+def unsettled_bits(extra_room: int) -> int:
+    """What the unsettled offsets may take, beside an `extra` of that many characters."""
+    return (METADATA_LIMIT - _FIXED_FIELDS - extra_room) // 4 * 24  # In base 64.
+
+
 def encode(checkpoint: Checkpoint) -> str:
-    """ASCII text within `METADATA_LIMIT`. Only attempt counts are ever left out to make it fit."""
+    """ASCII text within `METADATA_LIMIT`. Attempt counts are left out as far as that needs."""
     offset, suspicion = checkpoint.offset, checkpoint.suspicion
     fields: dict[str, Any] = {"at": offset, "counts": [checkpoint.counts.get(name, 0) for name in Outcome]}
     if checkpoint.unsettled:
@@ -57,6 +65,8 @@ def encode(checkpoint: Checkpoint) -> str:
         if (size := len(_dumps(checkpoint.extra))) > EXTRA_LIMIT:
             raise StreamprocError(f"a position of {size} characters is over the limit of {EXTRA_LIMIT}")
         fields["extra"] = checkpoint.extra
+        if size > SMALL_EXTRA and len(_text(fields)) > METADATA_LIMIT:
+            fields["extra"] = {key: each for key, each in checkpoint.extra.items() if key not in _EXPENDABLE}
     if checkpoint.attempts:
         tries = fields["tries"] = []
         room = METADATA_LIMIT - len(_text(fields))

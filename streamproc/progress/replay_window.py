@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from streamproc.model.records import Message
 from streamproc.progress import rice
-from streamproc.progress.checkpoint import UNSETTLED_BITS, Checkpoint
+from streamproc.progress.checkpoint import EXTRA_LIMIT, Checkpoint, unsettled_bits
 
 
 class ReplayWindow:
@@ -15,8 +15,9 @@ class ReplayWindow:
     never makes a checkpoint larger than that, so a finished item never has to wait.
     """
 
-    def __init__(self, limit: int, checkpoint: Checkpoint) -> None:
+    def __init__(self, limit: int, checkpoint: Checkpoint, extra_room: int = EXTRA_LIMIT) -> None:
         self._limit = limit
+        self._bits = unsettled_bits(extra_room)
         self._unsettled = dict.fromkeys(checkpoint.unsettled)  # Used as an ordered set.
         self._first = checkpoint.offset  # The first of `_unsettled`, unless that has settled since.
         self._frontier = checkpoint.offset + checkpoint.span  # Just past the last settled offset.
@@ -35,6 +36,13 @@ class ReplayWindow:
         if self._first not in self._unsettled:
             self._first = next(iter(self._unsettled))
         return self._first
+
+    @property
+    def fill(self) -> float:
+        """From 0 to 1, by whichever is nearer: the limit, or the end of the checkpoint's room."""
+        if not (count := len(self._unsettled)):
+            return 0
+        return min(max(count / self._limit, rice.size(count, self._position - self.offset) / self._bits), 1)
 
     def beyond_checkpoint(self) -> tuple[int, list[int]]:
         """A checkpoint's `span` and `unsettled`."""
@@ -63,7 +71,7 @@ class ReplayWindow:
         count = len(self._unsettled)
         if count == 0 or offset < self._inherited_end:
             return True
-        return count < self._limit and rice.fits(count + 1, offset + 1 - self.offset, UNSETTLED_BITS)
+        return count < self._limit and rice.fits(count + 1, offset + 1 - self.offset, self._bits)
 
     def enter(self, offset: int) -> None:
         if offset >= self._position:

@@ -15,6 +15,11 @@ def _cheapest(count: int, span: int) -> tuple[int, int]:
     return min((count * (width + 1) + (gaps >> width), width) for width in range(gaps.bit_length() + 1))
 
 
+def size(count: int, span: int) -> int:
+    """The most bits that `count` distinct numbers below `span` take."""
+    return _cheapest(count, span)[0]
+
+
 def fits(count: int, span: int, bits: int) -> bool:
     """Whether any `count` distinct numbers below `span` encode in `bits`."""
     if span <= bits:

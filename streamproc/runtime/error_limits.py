@@ -24,6 +24,8 @@ _ERRORS: Final = frozenset({Outcome.ERROR_ROW, Outcome.SKIPPED, Outcome.DEAD_LET
 
 
 class ErrorLimiter(CommitHook):
+    saves_much = True
+
     def __init__(self, node: NodeContext, task: TaskState) -> None:
         assert node.plan.resilience.error_limits
         self._node = node

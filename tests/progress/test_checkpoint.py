@@ -5,6 +5,7 @@ from streamproc.model.records import Outcome
 from streamproc.progress.checkpoint import (
     EXTRA_LIMIT,
     METADATA_LIMIT,
+    SMALL_EXTRA,
     Checkpoint,
     ForeignMetadata,
     Suspicion,
@@ -17,15 +18,16 @@ HUGE = 2**62
 
 
 @pytest.mark.parametrize("gap", [1, 2, 50, 10**9])
-def test_the_fullest_window_fits_beside_the_largest_other_fields(gap):
-    window, offset = ReplayWindow(10**6, Checkpoint(HUGE)), HUGE
+@pytest.mark.parametrize("room", [SMALL_EXTRA, EXTRA_LIMIT])
+def test_the_fullest_window_fits_beside_the_largest_other_fields(gap, room):
+    window, offset = ReplayWindow(10**6, Checkpoint(HUGE), room), HUGE
     while window.has_room_for(offset):
         window.enter(offset)
         offset += gap
     window.settle(offset - gap)
     span, unsettled = window.beyond_checkpoint()
     counts = dict.fromkeys(Outcome, HUGE)
-    extra = {"x": "y" * (EXTRA_LIMIT - 8)}
+    extra = {"x": "y" * (room - 8)}
     full = Checkpoint(
         HUGE, span, unsettled, counts, dict.fromkeys(unsettled, 9), Suspicion(9, HUGE, HUGE, 2, 511), extra
     )
@@ -33,6 +35,14 @@ def test_the_fullest_window_fits_beside_the_largest_other_fields(gap):
     assert len(text.encode()) <= METADATA_LIMIT
     found = decode(HUGE, text)
     assert (found.unsettled, found.span, found.counts, found.extra) == (unsettled, span, counts, extra)
+
+
+def test_a_node_that_gains_watermarks_while_its_window_is_full_can_still_commit():
+    unsettled = list(range(0, 67_000, 20))
+    extra = {"marks": "y" * 800, "time": [5, 0]}
+    text = encode(Checkpoint(0, 67_000, unsettled, extra=extra))
+    assert len(text) <= METADATA_LIMIT
+    assert (decode(0, text).unsettled, decode(0, text).extra) == (unsettled, {"time": [5, 0]})
 
 
 def test_one_stuck_item_lets_any_number_pass():

@@ -1,12 +1,11 @@
 """What the open transaction has written, kept so that it can be written again."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 
 from streamproc.model.records import Row
+from streamproc.model.weights import weight_of_rows
 
 _MOST_BYTES = 2 << 20  # Holding more slows a fast node, whose calls are cheap to make again.
-_ROW_BYTES = 200  # About what a row costs in memory beside its value.
 
 
 class TransactionBuffer:
@@ -23,7 +22,7 @@ class TransactionBuffer:
     def add(self, topic: str, rows: Sequence[Row], partition: int) -> None:
         if self.overflowed:
             return
-        self._bytes += len(rows) * _ROW_BYTES + sum(map(len, filter(None, map(itemgetter(0), rows))))
+        self._bytes += weight_of_rows(rows)
         if self.overflowed:
             self.writes.clear()
         else:

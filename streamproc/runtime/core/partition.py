@@ -2,12 +2,13 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic
+from typing import Any, Final, Generic
 
 from typing_extensions import TypeVar
 
 from streamproc.broker.interface import Commit, Fetched
 from streamproc.model.records import Message, Outcome, Partition
+from streamproc.model.weights import weight_of_message, weight_of_messages
 from streamproc.progress import checkpoint as checkpoints
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.progress.key_order import KeyOrder
@@ -15,6 +16,8 @@ from streamproc.progress.poison_pills import PoisonPillDetector
 from streamproc.progress.replay_window import ReplayWindow
 
 ItemT = TypeVar("ItemT", default=Any)  # Items refer to their partition, so it cannot name their class.
+
+_ITEM_BYTES: Final = 500  # What an item of the window costs beside its record.
 
 
 class KeyQueues(KeyOrder[ItemT]):
@@ -40,12 +43,13 @@ class PartitionState(Generic[ItemT]):
         *,
         own: bool,
         window_limit: int,
+        extra_room: int = checkpoints.EXTRA_LIMIT,
         new_start: bool,
     ) -> None:
         self.id = id
         self.own = own  # Of the node's `.in` topic, the only place where an envelope is believed.
         self.key_queues = key_queues
-        self.window = ReplayWindow(window_limit, checkpoint)
+        self.window = ReplayWindow(window_limit, checkpoint, extra_room)
         self.detector = PoisonPillDetector(checkpoint, new_start=new_start)
         self._counts: Counter[Outcome] = Counter(checkpoint.counts)
         self._extra: dict[str, Any] = dict(checkpoint.extra)
@@ -56,7 +60,13 @@ class PartitionState(Generic[ItemT]):
         self.backlog: list[Message] = []  # Read, and neither settled nor in the window.
         self.items: dict[int, ItemT] = {}  # Those in the window, by offset.
         self.watermarks: deque[tuple[int, Any]] = deque()  # In the window too, until all before them settle.
-        self.bytes = 0  # Of the values in `backlog` and `items`.
+        self.bytes = 0  # The memory that `backlog` and `items` take.
+        self.kept_bytes = 0  # The part of that which failed items keep for their next attempt.
+        self._weights: dict[int, int] = {}  # These two are by offset.
+        self._kept: dict[int, int] = {}
+        # The backlog by the fetch, as count and bytes. So the fast path weighs a record only once.
+        self._fetches: deque[tuple[int, int]] = deque()
+        self._consumed = 0  # Of the first fetch.
         self.end = checkpoint.offset  # The next offset to read.
         self.caught_up = False
         self.stalled = False  # The backlog cannot move for now.
@@ -79,7 +89,9 @@ class PartitionState(Generic[ItemT]):
         """Returns the unsettled offsets whose records have gone from the log."""
         messages, gone = self.window.sift(fetched.messages, fetched.end)
         self.backlog += messages
-        self.bytes += sum(map(len, messages))
+        if messages:
+            self._fetches.append((len(messages), weight := weight_of_messages(messages)))
+            self.bytes += weight
         self.end, self.caught_up = fetched.end, fetched.caught_up
         for offset in gone:
             self.set_attempts(offset, 0)
@@ -89,10 +101,30 @@ class PartitionState(Generic[ItemT]):
     def consume(self, count: int) -> None:
         """The first `count` of the backlog have settled or entered the window."""
         del self.backlog[:count]
+        self._consumed += count
+        while self._fetches and self._consumed >= self._fetches[0][0]:
+            length, weight = self._fetches.popleft()
+            self._consumed -= length
+            self.bytes -= weight
         if not self.backlog:  # Passing trailing transaction markers is what lets the lag reach 0.
             before = self.window.offset
             self.window.skip_to(self.end)
             self._changed |= self.window.offset != before
+
+    def enter(self, message: Message, item: ItemT) -> None:
+        """An item enters the window."""
+        self.window.enter(offset := message.offset())
+        self.items[offset] = item
+        self._weights[offset] = weight = weight_of_message(message) + _ITEM_BYTES
+        self.bytes += weight
+
+    def keep(self, offset: int, weight: int) -> None:
+        """This is what the item now holds beside its record."""
+        more = weight - self._kept.pop(offset, 0)
+        self.bytes += more
+        self.kept_bytes += more
+        if weight:
+            self._kept[offset] = weight
 
     def settle(self, message: Message, outcome: Outcome) -> None:
         """An item of the window has ended."""
@@ -101,13 +133,14 @@ class PartitionState(Generic[ItemT]):
         if self._attempts:
             self._attempts.pop(offset, None)
         self._counts[outcome] += 1
-        self.bytes -= len(message)
+        if self._kept:
+            self.keep(offset, 0)
+        self.bytes -= self._weights.pop(offset)
         self._changed = True
 
     def settle_backlog(self, messages: Sequence[Message]) -> None:
         """The first of the backlog have ended without entering the window. `count` takes their outcomes."""
         self.window.settle_through(messages[-1].offset())
-        self.bytes -= sum(map(len, messages))
         self.consume(len(messages))
         self._changed = True
 

@@ -5,6 +5,7 @@ from typing import Any, Final, Protocol
 
 from streamproc.model.envelope import is_watermark
 from streamproc.model.records import Message
+from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -12,7 +13,6 @@ from streamproc.windows.layout import Entries
 
 # A batch ends once its large or many outputs weigh this much, which bounds what waits for the producer.
 BATCH_BYTES: Final = 8 << 20
-ROW_BYTES: Final = 200  # About what a row costs in memory beside its value.
 CODEC_WAIT: Final = 1.0  # Seconds before a codec that raised `CodecUnavailable` is asked again.
 
 
@@ -22,6 +22,9 @@ class CommitHook:
     The task calls it on its loop, hook by hook in the assembly's order, and there it must not block.
     `NodeFailed` stops the worker without a commit, and so does any error not named here.
     """
+
+    # Whether it may save more than `SMALL_EXTRA` has room for. If no hook does, the replay window is larger.
+    saves_much = False
 
     def setup(self) -> None:
         """In the executor, before any item runs and after a restart. It may block; errors get node retry."""
@@ -135,7 +138,7 @@ def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
     batch.plain = False
     batch.results.append(continuation.result)
     for _, row in continuation.result.writes:
-        batch.weight += len(row[0] or b"") + ROW_BYTES
+        batch.weight += weight_of_row(row)
     return batch.weight < BATCH_BYTES
 
 

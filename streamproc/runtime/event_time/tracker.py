@@ -50,6 +50,7 @@ class EventTimeTracker(CommitHook):
         self._readers = watermark_readers(node)
         self._ends = Ends(routes.windows_from(node.services.plan, node.plan))
         self._writers = routes.writers_to(node.services.plan, node.plan)
+        self.saves_much = bool(self._readers and self._writers)
         self._stampers = {
             topic: Stamper(
                 routes.rules_of(read), node.clock, inlet.codec, node.inlets.annotation, ours=inlet.ours

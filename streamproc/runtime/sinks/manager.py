@@ -46,6 +46,8 @@ class _Ownership:
 
 
 class SinkManager(CommitHook):
+    saves_much = True
+
     def __init__(self, node: NodeContext, task: TaskState) -> None:
         self._node = node
         self._task = task

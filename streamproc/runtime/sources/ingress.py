@@ -39,6 +39,8 @@ class Problems:
 
 
 class Ingress(CommitHook):
+    saves_much = True
+
     def __init__(
         self, node: NodeContext, task: TaskState, observer: Observer | None, source_time: SourceTime | None
     ) -> None:

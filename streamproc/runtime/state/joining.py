@@ -7,10 +7,11 @@ from streamproc.connectors.encoded import unreadable_error
 from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome
+from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
 from streamproc.runtime.core.outputs import Carried
-from streamproc.runtime.core.seams import BATCH_BYTES, ROW_BYTES, Observer
+from streamproc.runtime.core.seams import BATCH_BYTES, Observer
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
@@ -50,7 +51,7 @@ class Joining(WindowedOperator):
                 go.results.append(self.late(partition, message, value, time))
             elif matches:
                 writes = [write for match in matches for write in self._emit(match)]
-                weight += sum(len(row[0] or b"") + ROW_BYTES for _, row in writes)
+                weight += sum(weight_of_row(row) for _, row in writes)
                 go.results.append(Result(Outcome.PROCESSED, writes))
             else:
                 go.results.append(PROCESSED)

@@ -56,6 +56,8 @@ class PartitionWatermark:
 class Windowing(CommitHook):
     """Closes windows as a commit is prepared. If they are many, their partition waits until all are done."""
 
+    saves_much = True
+
     def __init__(self, node: NodeContext, task: TaskState, manager: StateManager, close: Close) -> None:
         plan = node.services.plan
         self._node = node

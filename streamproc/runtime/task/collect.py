@@ -109,6 +109,7 @@ class Collector:
                 failed.append(continuation)
             else:
                 held_back.append(continuation.item)
+                self._schedule.lighten(continuation.item)
         self._supervisor.delivered(outputs)
         if failed:
             self._failures.handle(job, failed, now)
@@ -125,6 +126,7 @@ class Collector:
                 Status.WAITING,
             ):
                 continuation.item.continuation = continuation
+                self._schedule.lighten(continuation.item)
         for ghost in job.ghosts:
             self._schedule.leave(ghost)
 

@@ -141,9 +141,13 @@ class Dispatcher:
     def _movable_partitions(self) -> list[PartitionState]:
         """Those with a backlog that may move. They take turns at being first."""
         hooks, partitions = self._task.hooks, []
+        # A decoded value may be many times its record, so a backlog that fits can yet be too much to run.
+        kept = [partition.kept_bytes for partition in self._task.partitions.values()]
+        most_kept = sum(kept) // len(kept) if sum(kept) >= self._node.plan.max_buffer_bytes else _UNLIMITED
         for partition in self._task.partitions.values():
             if partition.backlog and not partition.key_queues.in_batch:
-                partition.stalled = not (partition.committed and all(each.ready(partition) for each in hooks))
+                may_start = partition.committed and all(each.ready(partition) for each in hooks)
+                partition.stalled = not may_start or partition.kept_bytes >= most_kept
                 if not partition.stalled:
                     partitions.append(partition)
         self._rounds += 1
@@ -164,7 +168,6 @@ class Dispatcher:
             if is_watermark(item.envelope):
                 window.enter(item.offset)
                 partition.watermarks.append((item.offset, item.envelope["mark"]))
-                partition.bytes -= len(message)
                 self._task.wake.set()
             elif partition.detector.is_poison_pill(item.offset):
                 self._fail_poison_pill(item, now)

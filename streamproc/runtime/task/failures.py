@@ -111,6 +111,7 @@ class Failures:
             self._schedule.wait(item, now + max(delays[item.attempts], retry_after(error, now) or 0))
         elif charged:
             item.status = Status.HELD
+            self._schedule.lighten(item)
             self._held[item] = continuation, decision
         else:
             self._end(continuation, decision)

@@ -7,7 +7,7 @@ from typing import Final
 
 from streamproc.broker.interface import BrokerUnavailable, Fetched, WriteFailed
 from streamproc.model.records import Partition
-from streamproc.progress.checkpoint import Checkpoint
+from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.partition import KeyQueues, PartitionState
@@ -216,6 +216,7 @@ class GroupMember:
             self._key_queues[id.number if node.layout.stateful else id],
             own=id.topic == node.layout.in_topic,
             window_limit=node.plan.resilience.node_restart.max_replay_window,
+            extra_room=EXTRA_LIMIT if any(hook.saves_much for hook in self._task.hooks) else SMALL_EXTRA,
             new_start=new_start,
         )
         self._task.outbox.urgent = True

@@ -7,13 +7,16 @@ from copy import copy
 from itertools import count
 from typing import Final
 
+from streamproc.metadata.dead_letters import drop_frames
 from streamproc.model.records import Message
+from streamproc.model.weights import weight_of_value
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Item, Result, Status
+from streamproc.runtime.core.items import UNDECODED, Item, Result, Status
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
 
 _WHOLE_PARTITION: Final = ()
+_STACK_BYTES: Final = 1500  # About what remains of an error's traceback.
 
 
 class Schedule:
@@ -37,8 +40,7 @@ class Schedule:
     def enter(self, item: Item, now: float) -> bool:
         """Put the item in its window and its key's queue. Returns whether it is first there."""
         partition = item.partition
-        partition.window.enter(item.offset)
-        partition.items[item.offset] = item
+        partition.enter(item.message, item)
         item.ordering_key, item.since, item.status = self.ordering_key_of(item.message), now, Status.BEHIND
         if partition.attempts:
             item.attempts = partition.attempts.get(item.offset, 0)
@@ -54,7 +56,26 @@ class Schedule:
 
     def wait(self, item: Item, until: float) -> None:
         item.status = Status.WAITING
+        self.lighten(item)
         heapq.heappush(self._timers, (until, next(self._ties), item))
+
+    def lighten(self, item: Item) -> None:
+        """The item is to wait. Drop what it does not need or can make again, and count the rest."""
+        errors = [item.error]
+        kept: list[object] = []
+        if continuation := item.continuation:
+            errors += continuation.error, continuation.excused
+            if continuation.step in (UNDECODED, 0):
+                continuation.go_to(UNDECODED, [])
+                continuation.state = None
+            else:
+                kept += continuation.inputs, continuation.outputs, continuation.state
+        for error in errors:
+            if error is not None:
+                drop_frames(error)
+        if item.error is not None:
+            kept += item.error.args, vars(item.error)
+        item.partition.keep(item.offset, _STACK_BYTES + sum(map(weight_of_value, kept)))
 
     def release_due(self, now: float) -> None:
         due = []

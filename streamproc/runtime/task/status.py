@@ -11,6 +11,7 @@ from streamproc.model.records import Outcome, Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Status
 from streamproc.runtime.core.jobs import Attempt
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.executors.executor import Executor
 
 _ITEMS_SHOWN: Final = 20
@@ -46,15 +47,14 @@ def describe_node(
     queued = {each.item for job in attempts for each in job.continuations}
     failed = (item for item in items if item.error is not None)
     waiting = [item for item in failed if item.status is not Status.RUNNING or item in queued]
-    limit = node.plan.resilience.node_restart.max_replay_window
     full = [each for each in partitions if each.stalled and each.backlog and len(each.window)]
     report: dict[str, Any] = {
         "partitions": [str(each.id) for each in partitions],
-        "blocked": blocked or (f"the replay window of {full[0].id} is full" if full and waiting else None),
+        "blocked": blocked or (_why_full(node, task, full[0]) if full and waiting else None),
         "running": len(executor.running),
         "waiting_retry": len(waiting),
         "unsettled": len(items),
-        "window_fill": max((len(each.window) / limit for each in partitions), default=0),
+        "window_fill": max((each.window.fill for each in partitions), default=0),
         "oldest_unsettled": node.clock.now() - min(item.since for item in items) if items else 0,
         "waiting": [_describe_item(item) for item in islice(waiting, _ITEMS_SHOWN)],
         "notes": [],
@@ -65,6 +65,12 @@ def describe_node(
             report["notes"].append(note)
         report |= facts
     return report
+
+
+def _why_full(node: NodeContext, task: TaskState, partition: PartitionState) -> str:
+    if sum(each.kept_bytes for each in task.partitions.values()) >= node.plan.max_buffer_bytes:
+        return f"items that wait in {partition.id} fill max_buffer_bytes ({node.plan.max_buffer_bytes:,})"
+    return f"the replay window of {partition.id} is full"
 
 
 def _describe_item(item: Item) -> dict[str, Any]:
