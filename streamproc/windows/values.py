@@ -23,6 +23,7 @@ import orjson
 from streamproc.model.errors import DefinitionError, ItemError, StreamprocError, describe
 
 DEEPEST: Final = 64
+_NAMED_DEPTH: Final = 8  # Of the field that a refusal names.
 _AS_IS: Final = frozenset({str, bool, type(None)})
 _INT64: Final = 2**63
 _FACTORIES: Final[dict[str, Any]] = {
@@ -110,8 +111,11 @@ class StateCodec:
         try:
             # The slice makes a tight copy: what orjson returns holds on to 4 KB, and many are cached.
             return orjson.dumps(self._tagged(value, 0), None, orjson.OPT_APPEND_NEWLINE)[:-1]
-        except orjson.JSONEncodeError as error:
-            raise _unstorable(f"this value: {error}") from None
+        except (ItemError, orjson.JSONEncodeError) as error:
+            refusal = error if isinstance(error, ItemError) else _unstorable(f"this value: {error}")
+            if not (field := ".".join(self._refused_path(value, _NAMED_DEPTH))[:200]):
+                raise refusal from None
+            raise ItemError(f'field "{field}": {refusal}', field=field, code=refusal.code) from None
 
     def decode(self, data: bytes) -> Any:
         try:
@@ -121,6 +125,25 @@ class StateCodec:
             raise
         except Exception as error:
             raise StateError(f"stored state no longer fits the code: {describe(error)}") from error
+
+    def _refused_path(self, value: Any, levels: int) -> list[str]:
+        """Looked for only after a refusal, so that values which can be stored pay nothing."""
+        for name, part in self._named_parts(value) if levels else ():
+            try:
+                orjson.dumps(self._tagged(part, 0))
+            except (ItemError, orjson.JSONEncodeError):
+                return [str(name).encode(errors="replace").decode(), *self._refused_path(part, levels - 1)]
+        return []
+
+    def _named_parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
+        kind = type(value)
+        if isinstance(value, Enum) or not (kind in _KINDS or self._classes.get(kind.__name__) is kind):
+            return ()
+        if isinstance(value, dict):
+            return value.items()
+        if isinstance(value, list | tuple | deque):
+            return enumerate(value)
+        return () if kind in _KINDS else chain.from_iterable(each.items() for each in _parts(value))
 
     def _declare(self, annotation: Any) -> None:
         for argument in get_args(annotation):

@@ -24,7 +24,7 @@ from streamproc.cli import main
 from streamproc.fleet import open_fleet
 from streamproc.fleet.store import BreakerReport
 from streamproc.progress import checkpoint
-from tests.formats import samples
+from tests.formats import samples, typed_values
 from tests.support.waiting import wait_until
 
 HERE = Path(__file__).absolute().parent
@@ -170,3 +170,4 @@ if __name__ == "__main__":
     (folder / "checkpoint.txt").write_text(checkpoint.encode(samples.CHECKPOINT))
     encoded = {name: samples.CODEC.encode(value).decode() for name, value in samples.VALUES.items()}
     save(folder / "state-values.json", encoded)
+    save(folder / "typed-values.json", typed_values.written())

@@ -120,6 +120,19 @@ def test_what_could_not_come_back_is_refused(value, message):
         StateCodec().encode(value)
 
 
+@pytest.mark.parametrize("bad", [lambda: 0, "\ud800"], ids=["function", "surrogate"])
+def test_a_refusal_names_the_field(bad):
+    with pytest.raises(ItemError, match=r'^field "points\.1\.1": state cannot hold') as caught:
+        StateCodec([Point]).encode({"count": 1, "points": [Point(1, 2), Point(3, bad)]})
+    assert (caught.value.field, caught.value.code) == ("points.1.1", "unstorable_state")
+
+
+def test_a_refusal_names_an_attribute():
+    box = make_dataclass("Box", ["size", "lid"])
+    with pytest.raises(ItemError, match=r'^field "lid"'):
+        StateCodec([box]).encode(box(1, object()))
+
+
 def test_a_class_that_stored_state_names_is_never_looked_up():
     with pytest.raises(StateError, match="no longer declares"):
         StateCodec().decode(CODEC.encode(Shape()))

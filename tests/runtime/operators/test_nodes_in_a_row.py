@@ -65,7 +65,10 @@ FAILURES = st.dictionaries(
 
 
 def changed(order, number):
-    return replace(order, total=order.total * 3 + number)
+    """In place, so an attempt that fails has changed its input."""
+    order.total = order.total * 3 + number
+    order.payments.append(Card(Cents=number))
+    return order
 
 
 def step_of(kind, number, failures, arrived):
