@@ -1,4 +1,4 @@
-"""Fixtures for real services. A test sees Kafka or Redis only if it asks for them."""
+"""Fixtures for real services. A test sees Kafka, Redis or PostgreSQL only if it asks for them."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from localservices import KafkaCluster, RedisServer
-from tests.support.services import shared_brokers, shared_redis_url
+from tests.support.services import shared_brokers, shared_postgres_dsn, shared_redis_url
 from tests.support.workers import Site
 
 # A shell's background job ignores SIGINT, and so would every command that a test starts.
@@ -45,6 +45,12 @@ def brokers() -> str:
 def redis_url() -> str:
     """The Redis that all tests share."""
     return shared_redis_url()
+
+
+@pytest.fixture(scope="session")
+def postgres_dsn() -> str:
+    """The PostgreSQL that all tests share."""
+    return shared_postgres_dsn()
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from pathlib import Path
 from localservices.errors import ServiceError
 from localservices.kafka import KafkaCluster
 from localservices.locks import locked
+from localservices.postgres import PostgresServer
 from localservices.redis import RedisServer
 from localservices.system import say
 from localservices.tools import TOOLS, names_a_server, tool_command
@@ -36,7 +37,7 @@ def main() -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="scripts/services",
-        description='Apache Kafka and Redis on loopback. Use as: eval "$(scripts/services up)"',
+        description='Apache Kafka, Redis and PostgreSQL on loopback. Use as: eval "$(scripts/services up)"',
         epilog="Data and logs are in .services/, or in $STREAMPROC_SERVICES_DIR.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
@@ -48,17 +49,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _servers(directory: Path) -> tuple[KafkaCluster, RedisServer]:
-    return KafkaCluster(directory / "kafka", detach=True), RedisServer(directory / "redis", detach=True)
+def _servers(directory: Path) -> tuple[KafkaCluster, RedisServer, PostgresServer]:
+    return (
+        KafkaCluster(directory / "kafka", detach=True),
+        RedisServer(directory / "redis", detach=True),
+        PostgresServer(directory / "postgres", detach=True),
+    )
 
 
 def _up(directory: Path) -> None:
     with locked(directory):
-        kafka, redis = _servers(directory)
+        kafka, redis, postgres = _servers(directory)
         redis.start()
+        postgres.start()
         kafka.start()
     print(f"export STREAMPROC_BROKERS={kafka.brokers}")
     print(f"export STREAMPROC_REDIS_URL={redis.url}")
+    print(f"export STREAMPROC_POSTGRES_DSN={postgres.dsn}")
 
 
 def _down(directory: Path) -> None:
@@ -68,6 +75,8 @@ def _down(directory: Path) -> None:
         for server in _servers(directory):
             # The data goes too, so a clean shutdown would only be slower.
             server.kill()
+            if isinstance(server, PostgresServer):
+                server.remove_data()
             shutil.rmtree(server.directory)
 
 
@@ -82,7 +91,7 @@ def _tool(directory: Path, name: str, arguments: list[str]) -> None:
 def _running_brokers(directory: Path) -> str:
     if _was_used(directory):
         with locked(directory):
-            kafka, _ = _servers(directory)
+            kafka, *_ = _servers(directory)
         if kafka.nodes[0].pid is not None:
             return kafka.brokers
     raise ServiceError("Kafka is not running; run `scripts/services up`, or pass --bootstrap-server")

@@ -8,6 +8,8 @@ _TIMEOUT = 5.0
 _METADATA_REQUEST = struct.pack(">hhihi?", 3, 4, 1, -1, 0, False)
 # Size, correlation id, throttle time, number of brokers.
 _METADATA_REPLY = struct.Struct(">iiii")
+# A start-up message of protocol 3.0, without its length.
+_POSTGRES_STARTUP = struct.pack(">hh", 3, 0) + b"user\0postgres\0\0"
 
 
 def kafka_answers(host: str, port: int) -> bool:
@@ -23,6 +25,12 @@ def kafka_answers(host: str, port: int) -> bool:
 def redis_answers(host: str, port: int) -> bool:
     """Whether a plaintext port replies to PING, if only to ask for a password."""
     return _exchange(host, port, b"PING\r\n", 7) in (b"+PONG\r\n", b"-NOAUTH")
+
+
+def postgres_answers(host: str, port: int) -> bool:
+    """Whether it goes on to authentication. While it starts or stops, it sends an error instead."""
+    request = struct.pack(">i", len(_POSTGRES_STARTUP) + 4) + _POSTGRES_STARTUP
+    return _exchange(host, port, request, 1) == b"R"
 
 
 def _exchange(host: str, port: int, request: bytes, reply_size: int) -> bytes:

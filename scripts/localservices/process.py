@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import pwd
 import signal
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 
 class RecordedProcess:
@@ -25,15 +27,16 @@ class RecordedProcess:
             return None
         return int(pid) if pid.isdigit() and _start_time(int(pid)) == started else None
 
-    def spawn(self, command: Sequence[str], *, log: Path, detach: bool) -> None:
+    def spawn(self, command: Sequence[str], *, log: Path, detach: bool, user: str | None = None) -> None:
         with log.open("ab") as output:
             self._child = subprocess.Popen(
                 command,
-                cwd=log.parent,
+                cwd="/" if user else log.parent,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=detach,
+                **account(user),
             )
         self._record.write_text(f"{self._child.pid} {_start_time(self._child.pid)}")
 
@@ -55,6 +58,11 @@ class RecordedProcess:
         if self._child is not None:
             self._child.wait()
         return True
+
+
+def account(user: str | None) -> dict[str, Any]:
+    """The arguments that make `subprocess` run a program as that user, in none of the caller's groups."""
+    return {"user": user, "group": pwd.getpwnam(user).pw_gid, "extra_groups": []} if user else {}
 
 
 def _start_time(pid: int) -> str | None:

@@ -1,4 +1,4 @@
-"""The life cycle that Kafka nodes and Redis share."""
+"""The life cycle that Kafka nodes, Redis and PostgreSQL share."""
 
 import signal
 import time
@@ -20,6 +20,10 @@ class Server(ABC):
     A second object on the same directory controls the same server. With `detach`, the server leaves
     the caller's process group, and so outlives a Ctrl-C there.
     """
+
+    user: str | None = None  # Who runs it, if not the caller.
+    stop_signal = signal.SIGTERM
+    kill_signal = signal.SIGKILL
 
     def __init__(self, name: str, directory: Path, port_names: Iterable[str], *, detach: bool) -> None:
         self.name = name
@@ -56,7 +60,7 @@ class Server(ABC):
                     f"{self.name}: another program has taken port {port}; "
                     f"stop that, or remove {self.directory} to get new ports"
                 )
-        self._process.spawn(self._prepare(), log=self.log, detach=self._detach)
+        self._process.spawn(self._prepare(), log=self.log, detach=self._detach, user=self.user)
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_TIMEOUT
@@ -69,16 +73,16 @@ class Server(ABC):
 
     def stop(self) -> None:
         """Shut down cleanly, or by force if that takes too long. The data stays."""
-        self._process.send(signal.SIGTERM)
+        self._process.send(self.stop_signal)
         self.thaw()
         if not self._process.wait(_STOP_TIMEOUT):
             self.kill()
 
     def kill(self) -> None:
         """Crash the server, and block until it is gone. The data stays."""
-        self._process.send(signal.SIGKILL)
+        self._process.send(self.kill_signal)
         if not self._process.wait(_STOP_TIMEOUT):
-            raise ServiceError(f"{self.name}: process {self.pid} survived SIGKILL")
+            raise ServiceError(f"{self.name}: process {self.pid} survived {self.kill_signal.name}")
 
     def restart(self) -> None:
         self.stop()

@@ -1,5 +1,6 @@
 """Find the programs that the services need, and install them where that is allowed."""
 
+import glob
 import os
 import shutil
 import subprocess
@@ -10,6 +11,7 @@ from localservices.errors import ServiceError
 # Program: (Debian package, Homebrew formula).
 _PACKAGES = {
     "chromium": ("chromium", "chromium"),
+    "initdb": ("postgresql", "postgresql"),
     "java": ("default-jre-headless", "openjdk"),
     "mvn": ("maven", "maven"),
     "redis-server": ("redis-server", "redis"),
@@ -24,19 +26,24 @@ def say(message: str) -> None:
 def require(program: str) -> str:
     """Return the program's path, after installing it with apt-get if it is missing."""
     package, formula = _PACKAGES[program]
-    if shutil.which(program) is None and (apt_get := _apt_get()):
+    if _find(program) is None and (apt_get := _apt_get()):
         say(f"installing {package}")
         for arguments in (["update"], ["install", "-y", "--no-install-recommends", package]):
             subprocess.run(
                 [*apt_get, "-qq", *arguments], stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False
             )
-    path = shutil.which(program)
+    path = _find(program)
     if path is None:
         raise ServiceError(
             f"{program} is not on PATH; install it with `sudo apt-get install {package}` "
             f"or `brew install {formula}`"
         )
     return path
+
+
+def _find(program: str) -> str | None:
+    """Debian keeps PostgreSQL's server programs off the PATH."""
+    return shutil.which(program) or max(glob.glob(f"/usr/lib/postgresql/*/bin/{program}"), default=None)
 
 
 def _apt_get() -> list[str] | None:

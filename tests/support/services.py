@@ -1,4 +1,4 @@
-"""Find the Kafka and Redis that all tests share. Without them a test fails: a skip would hide it."""
+"""Find the servers that all tests share. Without them a test fails: a skip would hide it."""
 
 import os
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from localservices import kafka_answers, redis_answers
+from localservices import kafka_answers, postgres_answers, redis_answers
 
 # Copied on import, because tests run with these variables removed.
 _ENVIRONMENT = dict(os.environ)
@@ -25,6 +25,13 @@ def shared_redis_url() -> str:
     if not _answers(redis_answers, url, 6379):
         pytest.fail(f"Redis does not answer at STREAMPROC_REDIS_URL; {_WAY_OUT}", pytrace=False)
     return url
+
+
+def shared_postgres_dsn() -> str:
+    dsn = address_in("STREAMPROC_POSTGRES_DSN")
+    if not _answers(postgres_answers, dsn, 5432):
+        pytest.fail(f"PostgreSQL does not answer at STREAMPROC_POSTGRES_DSN; {_WAY_OUT}", pytrace=False)
+    return dsn
 
 
 def address_in(variable: str) -> str:
