@@ -64,6 +64,14 @@ def test_a_corrected_value_comes_from_standard_input_or_goes_raw(shop):
     assert [(each["value"], each["step"]) for each in shop.letters()] == [("not json", "decode")]
 
 
+def test_a_corrected_value_keeps_an_integer_that_no_float_holds(shop):
+    (letter,) = shop.fail("Declined")
+    number = 10**400 + 1
+    shop.do("dlq", "retry", "--id", letter["id"], "--value", json.dumps({"n": number, "fail": "KeyError"}))
+    shop.finish()
+    assert [each["value"]["n"] for each in shop.letters()] == [number]
+
+
 def test_letters_are_picked_by_error_time_and_text(failed):
     def keys(*filters):
         return "".join(letter["key"] for letter in failed.letters(*filters))

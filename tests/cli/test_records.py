@@ -31,6 +31,15 @@ def test_what_is_produced_comes_back_with_its_key_and_place(any_site):
     assert {"headers", "timestamp"} <= rows[0].keys()
 
 
+def test_a_key_and_a_value_that_are_taken_from_fields_keep_their_digits(shop):
+    number, fraction = "89000000000000000017", "0.12345678901234567890123"
+    line = f'{{"k": {number}, "v": [{number}, {fraction}]}}'
+    invoke(shop.site, "produce", *shop.file, "long", "--key", "k", "--value-field", "v", stdin=line)
+    printed = tail(shop, "long")
+    assert printed.rows[0]["key"] == number
+    assert f"[{number},{fraction}]" in printed.stdout
+
+
 def test_raw_bytes_come_back_as_text_or_base64(shop):
     invoke(shop.site, "produce", *shop.file, "raw", "--raw", stdin=b"null\nplain\x1b\n\xff\xfe\n")
     assert [(row["value_encoding"], row["value"]) for row in tail(shop, "raw").rows] == [
