@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Final
+from typing import Annotated, Any, Final, get_args, get_origin
 
 import orjson
 
@@ -17,6 +17,12 @@ Check = Callable[[Any, bytes], None]  # Gets a value and its bytes, and raises i
 
 _UNCHECKED: Final = (Any, object, dict)
 _ANY_MAPPING: Final = (dict[str, Any], Mapping[str, Any], Mapping)
+_WITH_OTHER_FIELDS: Final = "with the fields that it does not name"
+
+
+def borrowed(annotation: Any) -> Any:
+    """The type for a function that has no annotation and gets another's. A `TypedDict` then trims nothing."""
+    return Annotated[annotation, _WITH_OTHER_FIELDS] if _trims(annotation) else annotation
 
 
 def is_typed(annotation: Any) -> bool:
@@ -32,6 +38,10 @@ def decoder(codec: Codec, annotation: Any, *, ours: bool = False) -> Decoder:
     decode = codec.decode
     if annotation in _UNCHECKED:
         return decode
+    if _is_borrowed(annotation):
+        inner, *notes, _ = get_args(annotation)
+        trimmed = decoder(codec, Annotated[inner, *notes] if notes else inner, ours=ours)
+        return lambda data: _with_other_fields(trimmed(data), decode(data))
     if is_typed(annotation):
         from streamproc.connectors.values.reader import TypedReader
 
@@ -86,6 +96,24 @@ def converter(annotation: Any) -> Callable[[Any], Any]:
     from streamproc.connectors.schemas import adapter
 
     return adapter(annotation).validator.validate_python
+
+
+def _is_borrowed(annotation: Any) -> bool:
+    return get_origin(annotation) is Annotated and get_args(annotation)[-1] is _WITH_OTHER_FIELDS
+
+
+def _trims(annotation: Any) -> bool:
+    if _is_borrowed(annotation):
+        return False
+    return hasattr(annotation, "__required_keys__") or any(map(_trims, get_args(annotation)))
+
+
+def _with_other_fields(typed: Any, whole: Any) -> Any:
+    if type(typed) is dict and type(whole) is dict and typed.keys() <= whole.keys():
+        return whole | {name: _with_other_fields(part, whole[name]) for name, part in typed.items()}
+    if type(typed) is list and type(whole) is list and len(typed) == len(whole):
+        return list(map(_with_other_fields, typed, whole))
+    return typed
 
 
 def _decode_mapping(data: bytes) -> Any:

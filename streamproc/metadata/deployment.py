@@ -27,6 +27,11 @@ def dropped_key(stored_name: str) -> str:
     return f"dropped/{stored_name}"
 
 
+def spelling_key(stored_name: str) -> str:
+    """{"spelling": "canonical"}: an aggregate or a join whose state has one spelling for equal keys."""
+    return f"keys/{stored_name}"
+
+
 @dataclass(frozen=True)
 class Deployment:
     layout: Layout

@@ -19,6 +19,7 @@ VERSION: Final = 1
 #               appearance, and "count", the number of manual retries so far
 #   unreadable  why a source could not parse this row; reading it is an item failure
 #   side        which input of a join the record belongs to
+#   key         an aggregate's key as it was written, in Latin-1, if the record has its canonical spelling
 #   mark        a watermark or the end of input; such a record is no item
 #   lineage     the correlation id and the path so far, on sampled items
 Envelope = dict[str, Any]

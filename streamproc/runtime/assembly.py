@@ -32,6 +32,8 @@ def assemble(node: NodeContext, task: TaskState) -> Assembly:
     plan = node.services.plan
     has_windows = any(each.kind in WINDOWED for each in plan.layout.nodes)
     timed = has_windows and node.kind not in WINDOWED and routes.leads_to_window(plan, node.plan)
+    readers = routes.readers_of(plan, node.plan)
+    task.outbox.gathered = {each.layout.in_topic for each in readers if each.node.kind == "aggregate"}
     observer = _observer(node, task)
     hooks: list[CommitHook] = [*observer.hooks] if observer else []
     if node.kind == "source":

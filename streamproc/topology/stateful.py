@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
+from streamproc.connectors.typed import borrowed
 from streamproc.model.clock import Duration
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.resilience import checks
@@ -70,7 +71,9 @@ class StatefulMethods:
             logic = Aggregation(window, initial, fold, merge, _accumulator_codec(initial, fold, types))
             times = event_time, max_out_of_orderness, idle_timeout, max_ahead
             own_time = None if times == (None,) * 4 else self._restart_time(*times)
-            item_type = _declared(annotation_of(fold, 1), parameter_type(key), self._value_type)
+            item_type = _declared(
+                annotation_of(fold, 1), borrowed(_declared(parameter_type(key), self._value_type))
+            )
         source = Input(self._origin, self._value_type)
         if key:
             source = self._keyed(f"{name}-rekey", key, None, item_type, options)

@@ -17,6 +17,7 @@ from streamproc.windows.layout import (
     ABSENT,
     AFTER_TIME,
     SESSIONS,
+    SPELLING,
     TIME_BYTES,
     Changes,
     Entries,
@@ -78,6 +79,17 @@ class Aggregation:
         start = int.from_bytes(stored[:TIME_BYTES], "big")
         return Closed(unpack_key(packed), start, end, self.codec.decode(stored[TIME_BYTES:]))
 
+    def written_key(self, entry: bytes, entries: Entries) -> bytes:
+        """The key as the window's first item wrote it. Empty if that is the spelling in the entry."""
+        return entries.get(SPELLING + (entry[AFTER_TIME:] if isinstance(self.window, Session) else entry))
+
+    def forget_written_key(self, entry: bytes, entries: Entries) -> None:
+        """After `close`. A key's open sessions share one."""
+        if not isinstance(self.window, Session):
+            entries.put(SPELLING + entry, ABSENT)
+        elif not entries.get(SESSIONS + entry[AFTER_TIME:]):
+            entries.put(SPELLING + entry[AFTER_TIME:], ABSENT)
+
     def check_none(self, function: str) -> None:
         """`None` is a fair result for "the last value", but after `list.append` it is a slip."""
         start = self.initial()
@@ -95,11 +107,14 @@ class AlignedDraft:
         self._fold = aggregation.fold_one_window
         self._decode = aggregation.codec.decode
         self._accumulators: dict[bytes, Any] = {}
+        self._spellings: Changes = {}
         # Items that follow each other mostly share their windows: these, for times in [since, until).
         self._prefixes: list[bytes] = []
         self._since = self._until = self._first_end = 0
 
-    def add(self, key: bytes | None, time: int, watermark: int, item: Any) -> bool:
+    def add(
+        self, key: bytes | None, time: int, watermark: int, item: Any, written: bytes | None = None
+    ) -> bool:
         """False if the item is late. After an exception the draft is spoilt."""
         if not self._since <= time < self._until or watermark >= self._first_end:
             self._find_windows(time, watermark)
@@ -110,6 +125,8 @@ class AlignedDraft:
             if accumulator is _UNREAD:
                 stored = self._get(entry)
                 accumulator = self._decode(stored) if stored else self._aggregation.start()
+                if written and not stored:
+                    self._spellings[SPELLING + entry] = written
             accumulators[entry] = accumulator = self._fold(accumulator, item)
             if accumulator is None:
                 self._aggregation.check_none("fold")
@@ -117,7 +134,7 @@ class AlignedDraft:
 
     def changes(self) -> Changes:
         encoded = map(self._aggregation.codec.encode, self._accumulators.values())
-        return dict(zip(self._accumulators, encoded, strict=True))
+        return dict(zip(self._accumulators, encoded, strict=True)) | self._spellings
 
     def _find_windows(self, time: int, watermark: int) -> None:
         slide = self._window.slide_ms
@@ -136,8 +153,11 @@ class SessionDraft:
         self._bounds: dict[bytes, list[tuple[int, int]]] = {}
         self._touched: dict[bytes, tuple[int, Any]] = {}  # By entry: the session's start and accumulator.
         self._replaced: list[bytes] = []
+        self._spellings: Changes = {}
 
-    def add(self, key: bytes | None, time: int, watermark: int, item: Any) -> bool:
+    def add(
+        self, key: bytes | None, time: int, watermark: int, item: Any, written: bytes | None = None
+    ) -> bool:
         """False if the item is late. After an exception the draft is spoilt."""
         packed = pack_key(key)
         known = self._bounds.get(packed) or _BOUNDS.iter_unpack(self._get(SESSIONS + packed))
@@ -151,6 +171,8 @@ class SessionDraft:
             start, end = min(start, joined[0][0]), max(end, joined[-1][1])
         if end <= watermark:
             return False
+        if written and not joined and not apart:
+            self._spellings[SPELLING + packed] = written
         accumulator = self._aggregation.fold(self._merged(packed, joined), item)
         if accumulator is None:
             self._aggregation.check_none("fold")
@@ -159,7 +181,7 @@ class SessionDraft:
         return True
 
     def changes(self) -> Changes:
-        changes = dict.fromkeys(self._replaced, ABSENT)
+        changes = dict.fromkeys(self._replaced, ABSENT) | self._spellings
         for entry, (start, accumulator) in self._touched.items():
             changes[entry] = pack_time(start) + self._aggregation.codec.encode(accumulator)
         for packed, bounds in self._bounds.items():

@@ -14,6 +14,7 @@ DATA_END: Final = b"{"
 EXPIRY: Final = b"e"  # + time + key: a key's `ctx.state` was written by then.
 KEYED: Final = b"k"  # + key: its `ctx.state`.
 LINEAGE: Final = b"l"  # + a window's entry: the sampled items that went into it.
+SPELLING: Final = b"n"  # + a window's entry, or the key of sessions: the key as its first item wrote it.
 SESSIONS: Final = b"s"  # + key: the bounds of its open sessions.
 WINDOW: Final = b"w"  # + end + key: an open window. So windows sort in the order in which they close.
 EXPIRIES_END: Final = b"f"

@@ -47,11 +47,11 @@ class Ends:
         return any(window.next_end(since) <= until for window in self.windows)
 
     def close_on(self, time: int, since: int, until: int) -> bool:
-        """Whether a watermark that moves from `since` to `until` closes a window of an item at `time`."""
+        """Whether a watermark that moves from `since` to `until` may close a window of an item at `time`."""
         for window in self.windows:
-            last = window.last_end(time)
-            first = last if isinstance(window, Session) else window.next_end(max(time, since))
-            if since < first <= min(last, until):
+            # The item may fall into a session that ends at any time after it.
+            last = until if isinstance(window, Session) else min(window.last_end(time), until)
+            if window.next_end(max(time, since)) <= last:
                 return True
         return False
 

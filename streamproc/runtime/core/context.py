@@ -46,7 +46,7 @@ class NodeContext:
             services=services,
             plan=plan,
             inlets=Inlets(plan),
-            outputs=Outputs(plan, services.record_limits),
+            outputs=Outputs(plan, services),
             scope=scope,
             log=Context(scope).logger,
             clock=plan.resilience.clock,

@@ -31,6 +31,10 @@ class Inlets:
 
     def decoders(self, annotation: Any) -> Decoders:
         self.annotation = annotation
+        return self.decoders_beside(annotation)
+
+    def decoders_beside(self, annotation: Any) -> Decoders:
+        """For a function that gets a value of its own."""
         return {
             topic: decoder(each.codec, annotation, ours=each.ours) for topic, each in self._by_topic.items()
         }

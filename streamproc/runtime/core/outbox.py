@@ -1,7 +1,7 @@
 """What a node has to write, until the end of `run_once`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from streamproc.broker.interface import Producer
 from streamproc.model.records import Row
@@ -14,6 +14,8 @@ class Outbox:
         self._fenced: list[dict[tuple[str, int | None], list[Row]]] = []
         self._written = False
         self.urgent = False  # Set it to have the next commit made now.
+        # The topics whose rows without a key all go to one partition. Only the assembly sets it.
+        self.gathered: Collection[str] = ()
 
     @property
     def uncommitted(self) -> bool:
@@ -39,9 +41,17 @@ class Outbox:
         for rows in parts:
             self._written = True
             for topic, partition in sorted(rows, key=lambda place: place[1] is not None):
-                producer.write(topic, rows[topic, partition], partition)
+                placed = rows[topic, partition]
+                if partition is None and topic in self.gathered and (keyless := _keyless(placed)):
+                    producer.write(topic, keyless, 0)
+                    placed = [row for row in placed if row[1] is not None]
+                producer.write(topic, placed, partition)
 
     def clear(self) -> None:
         self._rows.clear()
         self._fenced.clear()
         self._written = self.urgent = False
+
+
+def _keyless(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row[1] is None]

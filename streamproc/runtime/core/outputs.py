@@ -5,14 +5,18 @@ from collections.abc import Callable, Mapping
 from typing import Any, Final, NamedTuple
 
 from streamproc.broker.interface import record_size
-from streamproc.connectors.codecs import BytesCodec, Codec, TextCodec, encoder
+from streamproc.connectors.codecs import JSON, BytesCodec, Codec, TextCodec, encoder
 from streamproc.connectors.typed import checked_encoder
+from streamproc.connectors.values.keys import canonical, canonical_json
 from streamproc.metadata.provision import HEADER_ROOM
-from streamproc.model.envelope import ENVELOPE, seal
+from streamproc.model.copies import on_a_copy
+from streamproc.model.envelope import ENVELOPE, Envelope, seal
 from streamproc.model.errors import ItemError
 from streamproc.model.records import CARRIED, Headers, Record, Row
 from streamproc.runtime.core.items import Write
+from streamproc.runtime.core.services import Services
 from streamproc.topology.plan import Edge, NodePlan
+from streamproc.topology.steps import Function
 from streamproc.windows.event_time import to_milliseconds
 
 # Kafka refuses a timestamp over an hour ahead by default, and the whole transaction with it.
@@ -34,12 +38,18 @@ class Outlet(NamedTuple):
     encode: Callable[[Any], bytes]
     encode_key: Callable[[Any], bytes]
     limit: int  # For `record_size`.
+    key: Function | None  # The edge's, which leaves its argument alone.
+    canonical: bool  # Its reader gets one spelling for equal keys.
+
+    @property
+    def respells_carried_keys(self) -> bool:
+        return self.canonical and self.edge.key_codec is JSON
 
 
 class Outputs:
     """Safe in any thread. What its methods raise is the item's failure."""
 
-    def __init__(self, plan: NodePlan, limits: Mapping[str, int]) -> None:
+    def __init__(self, plan: NodePlan, services: Services) -> None:
         self.ports = {
             port: [
                 # In our own topics, room stays for the headers of a dead letter or a manual retry.
@@ -47,7 +57,9 @@ class Outputs:
                     edge,
                     checked_encoder(edge.codec, edge.checks),
                     encoder(edge.key_codec),
-                    limits[edge.topic] - (HEADER_ROOM if edge.reader else 0),
+                    services.record_limits[edge.topic] - (HEADER_ROOM if edge.reader else 0),
+                    edge.key and on_a_copy(edge.key),
+                    _has_canonical_keys(edge, services),
                 )
                 for edge in edges
             ]
@@ -55,9 +67,17 @@ class Outputs:
         }
 
     def emit(
-        self, port: str, output: Any, carried: Carried, encoded: tuple[Codec, bytes] | None = None
+        self,
+        port: str,
+        output: Any,
+        carried: Carried,
+        encoded: tuple[Codec, bytes] | None = None,
+        call: Callable[[Function], Any] | None = None,
     ) -> list[Write]:
-        """`output` is a value or a `Record`. `encoded` spares edges of that codec a lossy round trip."""
+        """`output` is a value or a `Record`. `encoded` spares edges of that codec a lossy round trip.
+
+        `call` calls a key function, where that has to get something other than the output.
+        """
         key, timestamp, headers, key_codec = carried
         value, new_key, tombstone = output, CARRIED, False
         if type(output) is Record:
@@ -67,21 +87,29 @@ class Outputs:
             if output.timestamp is not CARRIED:
                 timestamp = encode_timestamp(output.timestamp)
         writes = []
-        for edge, encode, encode_key, limit in self.ports.get(port, ()):
+        for edge, encode, encode_key, limit, key_of, is_canonical in self.ports.get(port, ()):
             if tombstone:
                 data = None
             elif encoded and encoded[0] is edge.codec:
                 data = encoded[1]
             else:
                 data = encode(value)
-            chosen = edge.key(value) if edge.key and not tombstone else new_key
+            chosen = new_key
+            if edge.key and key_of and not tombstone:
+                chosen = call(edge.key) if call else key_of(value)
             if chosen is CARRIED and key is not None and key_codec and changes_keys(key_codec, edge):
                 chosen = key_codec.decode(key)
+            placed = written = key if chosen is CARRIED else None if chosen is None else encode_key(chosen)
+            if is_canonical and written is not None:
+                if chosen is not CARRIED:
+                    placed = canonical(edge.key_codec, chosen, written)
+                elif edge.key_codec is JSON:
+                    placed = canonical_json(written)
             row = (
                 data,
-                key if chosen is CARRIED else None if chosen is None else encode_key(chosen),
+                placed,
                 timestamp if edge.reader or timestamp <= latest_timestamp() else 0,
-                _sealed(edge, headers),
+                _sealed(edge, headers, None if placed == written else written),
             )
             check_size(row, limit, edge.topic)
             writes.append((edge.topic, row))
@@ -109,9 +137,24 @@ def check_size(row: Row, limit: int, topic: str) -> None:
         )
 
 
-def _sealed(edge: Edge, headers: Headers | None) -> Headers | None:
+def written_key(envelope: Envelope) -> bytes | None:
+    """An aggregate's key as it was first written, if the record has the canonical one in its place."""
+    return str(envelope["key"]).encode("latin-1") if "key" in envelope else None
+
+
+def _has_canonical_keys(edge: Edge, services: Services) -> bool:
+    if edge.reader is None or edge.reader not in services.canonical_keys:
+        return False
+    # A record's own key in any format but JSON stays as it is, so the other side of a join has to as well.
+    sides = services.plan.nodes[edge.reader].node.inputs
+    return not edge.side or edge.key_codec is JSON or all(side.key for side in sides)
+
+
+def _sealed(edge: Edge, headers: Headers | None, written: bytes | None) -> Headers | None:
     if edge.side:
         return seal({"side": edge.side}, headers)
+    if written is not None:
+        return seal({"key": written.decode("latin-1")}, headers)
     if headers and edge.reader and headers[0][0] == ENVELOPE:  # Or the reader would believe it.
         return seal({}, headers)
     return headers

@@ -50,5 +50,6 @@ class Services:
     record_limits: Mapping[str, int]
     clock: WorkerClock
     shutdown: Shutdown
+    canonical_keys: frozenset[str] = frozenset()  # The nodes that get one spelling for equal keys.
     poison_pills: PoisonPills = field(default_factory=PoisonPills)
     flushes: Flushes = field(default_factory=Flushes)

@@ -5,6 +5,7 @@ from typing import Any
 
 from streamproc.connectors.codecs import JSON
 from streamproc.connectors.typed import decoder
+from streamproc.model.copies import copied, only_reads
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.records import Row
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -30,6 +31,7 @@ class SourceTime(CommitHook):
         annotation = parameter_type(self._rules.extractor)
         self._stamper = Stamper(self._rules, node.clock, JSON, annotation)
         self._decode = decoder(JSON, annotation)
+        self._may_change = self._rules.extractor and not only_reads(self._rules.extractor)
         self._held: tuple[PartitionState, Origin, WatermarkEmitter] | None = None
         self._chunks = 0
         self.waiting = False  # It has nothing to give for now.
@@ -37,6 +39,8 @@ class SourceTime(CommitHook):
     def stamp(self, value: Any, timestamp: int, encoded: bool) -> int:
         if encoded and self._rules.extractor:
             value = self._decode(value)
+        elif self._may_change:
+            value = copied(value)
         return self._stamper.time_of(value, None, timestamp or int(self._node.clock.now() * 1000)) or 1
 
     def enter(self, rows: Sequence[Row | None], write: Callable[[slice], None]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from streamproc.connectors.codecs import Codec
-from streamproc.connectors.typed import decoder
+from streamproc.connectors.typed import borrowed, decoder
 from streamproc.model.clock import Clock
+from streamproc.model.copies import only_reads
 from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime, to_milliseconds
 
@@ -20,14 +21,18 @@ class Stamper:
         self.rules = rules
         self.horizon = 0  # As last worked out. It only moves on.
         self._clock = clock
-        wanted = parameter_type(rules.extractor)
+        named = parameter_type(rules.extractor)
+        wanted = borrowed(annotation) if named is Any else named
+        # It gets a value of its own if it wants another type, or may change the one that goes on.
         self._decode: Callable[[bytes], Any] | None = None
-        if wanted is not Any and wanted != annotation:
+        if rules.extractor and (wanted != annotation or not only_reads(rules.extractor)):
             self._decode = decoder(codec, wanted, ours=ours)
 
     def time_of(self, value: Any, data: bytes | None, timestamp: int) -> int:
         if extractor := self.rules.extractor:
-            timestamp = to_milliseconds(extractor(self._decode(data) if self._decode and data else value))
+            if self._decode and data is not None:
+                value = self._decode(data)
+            timestamp = to_milliseconds(extractor(value))
         if not 0 <= timestamp <= self.horizon:
             self.check(timestamp)
         return timestamp

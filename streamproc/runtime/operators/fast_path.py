@@ -196,7 +196,7 @@ def _only_plain_outlet(node: NodeContext) -> Outlet | None:
         return None
     edge = outlets[0].edge
     rekeys = edge.key or any(changes_keys(inlet.key_codec, edge) for inlet in node.plan.inlets.values())
-    return None if rekeys or edge.side else outlets[0]
+    return None if rekeys or edge.side or outlets[0].respells_carried_keys else outlets[0]
 
 
 def _quickest_encoder(outlet: Outlet, declared: Any) -> Callable[[Any], bytes]:

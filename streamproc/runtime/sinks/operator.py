@@ -33,7 +33,7 @@ class SinkWriter(Operator):
     def process(self, continuation: Continuation) -> None:
         piece = self._prepare(continuation)
         if continuation.error is None:
-            results, error = self._write(continuation.item.partition, [piece])
+            results, error = self._write(continuation.item.partition, [continuation.item.message], [piece])
             if error:
                 continuation.fail(error, "write")
             else:
@@ -55,7 +55,7 @@ class SinkWriter(Operator):
                 failure = continuation
                 break
             pieces.append(piece)
-        results, error = self._write(partition, pieces) if pieces else ([], None)
+        results, error = self._write(partition, messages, pieces) if pieces else ([], None)
         if error:
             batch.failure = Continuation(Item(partition, messages[0]))
             batch.failure.fail(error, "write")
@@ -86,19 +86,22 @@ class SinkWriter(Operator):
             return continuation.fail(error, "decode")
 
     def _write(
-        self, partition: PartitionState, pieces: list[Any]
+        self, partition: PartitionState, messages: Sequence[Message], pieces: list[Any]
     ) -> tuple[list[Result], BaseException | None]:
         """Store as many as can be, from the first on. With none stored, the error is the first one's."""
         while True:
             try:
-                keep = self._manager.write(
-                    partition, partial(self._store, [p for p in pieces if p is not None])
-                )
+                given = [piece for piece in pieces if piece is not None]
+                keep = self._manager.write(partition, partial(self._store, given))
                 break
             except BadValue as bad:
                 if len(pieces) == 1 or not bad.permanent:
                     return [], bad.error
-                pieces = pieces[: len(pieces) // 2]
+                # Made anew, as the sink may have changed them.
+                half = [Continuation(Item(partition, each)) for each in messages[: len(pieces) // 2]]
+                pieces = [self._prepare(each) for each in half]
+                if error := next((each.error for each in half if each.error), None):
+                    return [], error
         results = [FILTERED if piece is None else PROCESSED for piece in pieces]
         results[-1] = results[-1]._replace(apply=keep)
         return results, None

@@ -8,7 +8,7 @@ from streamproc.model.envelope import is_watermark
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Write
-from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.outputs import Carried, written_key
 from streamproc.runtime.core.seams import Observer
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
@@ -23,6 +23,7 @@ class Aggregating(WindowedOperator):
         spec: AggregateSpec = node.spec
         super().__init__(node, task, observer, spec.item_type)
         self._logic = spec.logic
+        self._fed_by_nodes = bool(node.layout.upstream)  # Only they change the spelling of a key.
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
         partition, observer, append = go.partition, self.observer, go.results.append
@@ -34,14 +35,14 @@ class Aggregating(WindowedOperator):
         stage = "decode"
         try:
             for message in messages:
-                stage, data = "decode", message.value()
+                stage, data, written = "decode", message.value(), None
                 if own and (message.headers() or topic != partition.id.topic):
                     item = Item(partition, message)
                     if is_watermark(item.envelope):
                         break
                     if "unreadable" in item.envelope:
                         raise unreadable_error(item.envelope)
-                    topic = self.node.inlets.of(item).topic
+                    topic, written = self.node.inlets.of(item).topic, written_key(item.envelope)
                     decode, time_of = self.decoders[topic], self.stampers[topic].time_of
                 if data is None:
                     append(FILTERED)
@@ -52,11 +53,11 @@ class Aggregating(WindowedOperator):
                 if observer:
                     observer.timed(partition, message, time, watermark)
                 stage = "fold"
-                if add(message.key(), time, watermark, value):
+                if add(message.key(), time, watermark, value, written):
                     append(PROCESSED)
                 else:
                     stage = "encode"
-                    append(self.late(partition, message, value, time))
+                    append(self.late(partition, message, time))
                 if time > latest and allowed is not None:
                     latest = time
                     if time - allowed > watermark:
@@ -68,6 +69,11 @@ class Aggregating(WindowedOperator):
 
     def closed(self, store: Store, entry: bytes, stored: bytes) -> tuple[bytes | None, int, int, list[Write]]:
         key, start, end, value = self._logic.close(entry, stored, store)
-        result = WindowResult(self.shown_key(key), start / 1000, end / 1000, value)
-        carried = Carried(key, end - 1 or 1, None, self.key_codec)
-        return key, start, end, self.node.outputs.emit(MAIN, result, carried)
+        written = self._fed_by_nodes and self._logic.written_key(entry, store)
+        result = WindowResult(self.shown_key(written or key), start / 1000, end / 1000, value)
+        writes = self.node.outputs.emit(
+            MAIN, result, Carried(written or key, end - 1 or 1, None, self.key_codec)
+        )
+        if written:
+            self._logic.forget_written_key(entry, store)
+        return key, start, end, writes

@@ -1,15 +1,20 @@
 """Look-ups in a table: a topic whose latest values every worker holds whole."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Final
 
 from streamproc.broker.interface import OffsetOutOfRange, Reader
-from streamproc.connectors.codecs import resolve_codec
+from streamproc.connectors.codecs import JSON, resolve_codec
+from streamproc.connectors.typed import borrowed
+from streamproc.connectors.values.keys import canonical_json, spellings
 from streamproc.metadata.provision import partitions_of
+from streamproc.model.copies import copied
 from streamproc.model.errors import DefinitionError, NodeFailed
 from streamproc.model.records import Outcome, Partition, Record
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import FILTERED, Continuation, Result
+from streamproc.runtime.core.inlets import Decoders
+from streamproc.runtime.core.items import FILTERED, Continuation, Item, Result
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CommitHook, Operator
 from streamproc.runtime.state.local import LocalCopy, LocalState
@@ -17,6 +22,8 @@ from streamproc.runtime.state.store import Store, relieve
 from streamproc.topology.graph import MAIN
 from streamproc.topology.options import DEFAULTS
 from streamproc.topology.state_specs import LookupSpec
+from streamproc.topology.stateful import parameter_type
+from streamproc.topology.steps import Function
 from streamproc.windows.joins import Joined
 from streamproc.windows.layout import ABSENT, pack_key
 from streamproc.windows.values import StateError
@@ -29,7 +36,8 @@ _GROWTH_SECONDS: Final = 60.0  # How often to look for partitions that were adde
 class TableCopy(CommitHook):
     """Holds the node back until it has read all that the topic held at the start, then follows it."""
 
-    def __init__(self, node: NodeContext, task: TaskState, topic: str) -> None:
+    def __init__(self, node: NodeContext, task: TaskState, topic: str, *, json_keys: bool) -> None:
+        self._json_keys = json_keys
         self._node = node
         self._task = task
         self._topic = topic
@@ -74,7 +82,7 @@ class TableCopy(CommitHook):
             self._positions[fetched.partition] = fetched.end
             self._store.load(
                 {
-                    pack_key(message.key()): ABSENT
+                    self._entry(message.key()): ABSENT
                     if (value := message.value()) is None
                     else _PRESENT + value
                     for message in fetched.messages
@@ -99,6 +107,9 @@ class TableCopy(CommitHook):
     def _share(self) -> float:
         return 1 - self._left / max(self._total, 1)
 
+    def _entry(self, key: bytes | None) -> bytes:
+        return pack_key(canonical_json(key) if self._json_keys and key else key)
+
     def _unread(self) -> int:
         return sum(max(end - self._positions[partition], 0) for partition, end in self._ends.items())
 
@@ -119,35 +130,71 @@ class Lookup(Operator):
         table, defaults = spec.table, {**DEFAULTS, **node.services.plan.graph.keywords}
         self._node = node
         self._spec = spec
-        self._decoders = node.inlets.decoders(spec.item_type) if spec.key else node.inlets.passing_decoders()
+        # No annotation has a say in what is written, so each key function gets a value of its own.
+        self._passing = node.inlets.passing_decoders()
+        named = parameter_type(spec.key) is not Any
+        self._decoders = (
+            node.inlets.decoders(spec.item_type if named else borrowed(spec.item_type))
+            if spec.key
+            else self._passing
+        )
+        rekeys = any(edge.key for edge in node.plan.edges.get(MAIN, ()))
+        self._onward = _typed_if_possible(node, borrowed(spec.item_type)) if rekeys else self._passing
         codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
         self._decode_found = node.inlets.passing(codec)
         self._key_codec = resolve_codec(table.key_codec or defaults["key_codec"], table.topic, is_key=True)  # type: ignore[arg-type]
-        self._table = TableCopy(node, task, table.topic)
+        self._table = TableCopy(node, task, table.topic, json_keys=self._key_codec is JSON)
         self.hooks = [self._table]
 
     def process(self, continuation: Continuation) -> None:
         node, item, stage = self._node, continuation.item, "decode"
-        key_codec = node.inlets.of(item).key_codec
+        inlet, data = node.inlets.of(item), item.message.value()
         try:
             value = node.inlets.decode(continuation, self._decoders)
-            output: Any = Record(None)
-            if item.message.value() is not None:
+            output: Any = Record(None)  # A tombstone has no value to look up, and passes even if inner.
+            call: Callable[[Function], Any] | None = None
+            if data is not None:
                 stage = "key"
                 if self._spec.key:
-                    key = self._spec.key(value)
+                    key, value = self._spec.key(value), self._passing[inlet.topic](data)
                 else:
-                    key = None if (data := item.message.key()) is None else key_codec.decode(data)
-                found = None if key is None else self._table.get(self._key_codec.encode(key))
+                    key = None if (own := item.message.key()) is None else inlet.key_codec.decode(own)
+                found = self._find(key, item)
                 if found is None and not self._spec.keeps_unmatched:
                     continuation.result = FILTERED
                     return
                 stage = "table"
                 output = Joined(key, value, None if found is None else self._decode_found(found))
+                call = partial(self._call, self._onward[inlet.topic], data, output)
             stage = "encode"
-            carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
-            continuation.result = Result(Outcome.PROCESSED, node.outputs.emit(MAIN, output, carried))
+            carried = Carried(item.message.key(), continuation.timestamp, item.headers, inlet.key_codec)
+            continuation.result = Result(
+                Outcome.PROCESSED, node.outputs.emit(MAIN, output, carried, call=call)
+            )
         except StateError as error:
             raise NodeFailed(node.name, str(error)) from error
         except Exception as error:
             continuation.fail(error, stage)
+
+    def _find(self, key: Any, item: Item) -> bytes | None:
+        if key is None:
+            return None
+        for spelling in spellings(self._key_codec, key):
+            if (found := self._table.get(spelling)) is not None:
+                return found
+        # A codec need not write a key as it has read it, and the table may hold the very same bytes.
+        own = None if self._spec.key else item.message.key()
+        same_format = type(self._node.inlets.of(item).key_codec) is type(self._key_codec)
+        return self._table.get(own) if own and same_format and own != spelling else None
+
+    @staticmethod
+    def _call(decode: Callable[[bytes], Any], data: bytes, pair: Joined[Any, Any], key: Function) -> Any:
+        """The key function of a node further on gets the item typed."""
+        return key(Joined(copied(pair.key), decode(data), copied(pair.right)))
+
+
+def _typed_if_possible(node: NodeContext, annotation: Any) -> Decoders:
+    try:
+        return node.inlets.decoders_beside(annotation)
+    except DefinitionError:  # A result's annotation need not be one that can be validated.
+        return node.inlets.decoders_beside(Any)

@@ -11,7 +11,7 @@ from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import RecordBatch
-from streamproc.runtime.core.outputs import Carried
+from streamproc.runtime.core.outputs import Carried, written_key
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Observer, Operator
 from streamproc.runtime.event_time import routes
@@ -86,12 +86,15 @@ class WindowedOperator(Operator):
             batch.failure = Continuation(Item(batch.partition, messages[len(results)]))
             batch.failure.fail(*failure)
 
-    def late(self, partition: PartitionState, message: Message, value: Any, time: int) -> Result:
+    def late(self, partition: PartitionState, message: Message, time: int) -> Result:
         item = Item(partition, message)
         inlet = self.node.inlets.of(item)
-        carried = Carried(message.key(), time or 1, item.headers, inlet.key_codec)
-        encoded = inlet.codec, message.value() or b""
-        return Result(Outcome.LATE, self.node.outputs.emit(LATE, value, carried, encoded))
+        carried = Carried(
+            written_key(item.envelope) or message.key(), time or 1, item.headers, inlet.key_codec
+        )
+        data = message.value() or b""
+        value = self.node.inlets.passing(inlet.codec)(data) if LATE in self.node.outputs.ports else None
+        return Result(Outcome.LATE, self.node.outputs.emit(LATE, value, carried, (inlet.codec, data)))
 
     def shown_key(self, key: bytes | None) -> Any:
         """A key in another format is no reason to lose a result: the record's own key stays exact."""

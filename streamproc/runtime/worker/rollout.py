@@ -18,12 +18,14 @@ from streamproc.metadata.deployment import (
     fingerprint,
     present_layouts,
     read_reports,
+    spelling_key,
 )
 from streamproc.metadata.holdings import in_words, unread
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
 from streamproc.topology.plan import Plan
+from streamproc.topology.state_specs import WINDOWED
 
 log = logging.getLogger("streamproc.engine")
 
@@ -43,12 +45,21 @@ class Rollout(ControlView):
         self._deployed: Deployment | None = None
         self._stood_down: dict[str, str] = {}  # Why, by stored name.
         self._deploying = False
+        self.canonical_keys: frozenset[str] = frozenset()  # The nodes that have them. `admit` sets it.
         self._others_seen_at = self._looked_at = self._clock.monotonic()
         self._warn_at = self._looked_at + PRESENCE_SECONDS
 
     def admit(self) -> None:
         """At start, once caught up. Raises `DefinitionError` if this is a deploy that would strand data."""
         deployed = self._deployed
+        # A node that was deployed with no word on its keys has state under the keys as they were written.
+        known = deployed.known_nodes if deployed else {}
+        self.canonical_keys = frozenset(
+            node.name
+            for node in self._plan.layout.nodes
+            if node.kind in WINDOWED
+            and (node.stored_name not in known or spelling_key(node.stored_name) in self.entries)
+        )
         if deployed and deployed.id == self.id:
             return
         if deployed:
@@ -75,7 +86,13 @@ class Rollout(ControlView):
         successor = deployed.followed_by(layout) if deployed else Deployment(layout, self.id)
         # A node that is deployed again has new data, which nobody has given up.
         consents = [key for node in layout.nodes if (key := dropped_key(node.stored_name)) in self.entries]
-        return {control.LAYOUT: successor.to_json(), **dict.fromkeys(consents)}
+        # These go first, so that whoever reads the layout has read them.
+        spellings: dict[str, Entry | None] = {
+            spelling_key(node.stored_name): {"spelling": "canonical"}
+            for node in layout.nodes
+            if node.name in self.canonical_keys
+        }
+        return {**spellings, control.LAYOUT: successor.to_json(), **dict.fromkeys(consents)}
 
     def published(self) -> None:
         self._deploying = False

@@ -55,5 +55,16 @@ def prepare(
         control.close()
         raise
     return Services(
-        plan, settings, broker, fleet, control, worker_id, state_dir, counts, limits, shutdown.clock, shutdown
+        plan,
+        settings,
+        broker,
+        fleet,
+        control,
+        worker_id,
+        state_dir,
+        counts,
+        limits,
+        shutdown.clock,
+        shutdown,
+        control.canonical_keys,
     ), control

@@ -15,6 +15,7 @@ from streamproc import (
     Sliding,
     Topology,
     Transient,
+    Tumbling,
     batch,
     step,
     whole_stream,
@@ -202,3 +203,51 @@ def test_only_a_function_that_neither_calls_nor_stores_is_spared_a_copy():
 
     assert only_reads(lambda order: order["fees"][0] > 5 and not order.paid)
     assert not any(map(only_reads, [extend, charge_and_fail, growing, lambda order: order.pop("id")]))
+
+
+def test_conditions_and_key_functions_each_get_the_value_as_it_came():
+    app = Topology("t")
+    orders = app.topic("in")
+    branches = orders.route("size", {"large": lambda o: o.pop("n") > 9, "small": lambda o: o.pop("n") > 0})
+    counting = {"window": Tumbling(10), "initial": list, "fold": lambda seen, order: [*seen, order]}
+    for number, stream in enumerate([branches["small"], orders.transform("work", same)]):
+        for name in (f"a{number}", f"b{number}"):
+            stream.aggregate(name, key=lambda order: order.pop("n"), **counting).to_topic("out")
+    branches["large"].to_topic("large")
+    with Driver(app) as driver:
+        driver.send("in", {"n": 1})
+        driver.flush()
+        assert [(result["key"], result["value"]) for result in values(driver)] == [("1", [{"n": 1}])] * 4
+
+
+def test_what_an_event_time_or_a_look_up_takes_from_an_item_stays_in_it():
+    app = Topology("t")
+    lines = app.topic("in", event_time=lambda line: line.pop("at"))
+    lines.lookup("look", app.table("products"), key=lambda line: line.pop("sku")).to_topic("found")
+    lines.aggregate("last", window=Tumbling(10), initial=dict, fold=lambda _, line: line).to_topic("out")
+    line = {"at": 1, "sku": "tea"}
+    with Driver(app) as driver:
+        driver.send("products", "Tea", key="tea")
+        driver.send("in", line)
+        driver.flush()
+        assert values(driver, "found") == [{"key": "tea", "left": line, "right": "Tea"}]
+        assert values(driver)[0]["value"] == line
+
+
+def test_a_dead_letter_and_the_halves_of_a_write_are_as_they_came():
+    stored = []
+
+    class Charging:
+        def open(self, position): ...
+        def close(self): ...
+
+        def write(self, records):
+            stored.extend(charge_all([record.value for record in records]))
+            return len(stored)
+
+    app = Topology("t", on_item_failure="dead_letter")
+    app.topic("in").to_sink("store", Charging())
+    with Driver(app) as driver:
+        driver.send("in", ORDER, ORDER, {**ORDER, "bad": 1}, ORDER)
+        assert stored == [{"fees": [100]}] * 3
+        assert [letter.value for letter in driver.dead_letters("store")] == [b'{"fees":[],"bad":1}']
