@@ -59,6 +59,8 @@ def test_a_model_is_written_by_alias_and_without_what_it_hides():
     [
         (time, time(1, 2, 3, 12345)),
         (time, time(1, tzinfo=UTC)),
+        (datetime, datetime(1, 1, 1, 0, 0, 0, 12345)),
+        (dict[datetime, int], {datetime(2024, 1, 1, 0, 0, 0, 12345, UTC): 2**70}),
         (datetime, datetime(2024, 7, 1, 0, 0, 0, 12345, ZoneInfo("Europe/Oslo"))),
         (datetime, datetime(1971, 1, 1, tzinfo=ZoneInfo("Africa/Monrovia"))),
         (timedelta, timedelta(100_000, 1, 1)),

@@ -15,15 +15,6 @@ BRANCH: Final = "-type"  # The key under which an Avro record has its name, wher
 _MARKS: Final = {BRANCH, "__faust"}
 
 
-def is_misread(choice: Choice) -> bool:
-    """Whether pydantic would not read this as we write it."""
-    renamed = any(
-        [field.written_as] not in field.read_from or not (choice.is_model or [field.name] in field.read_from)
-        for field in choice.fields
-    )
-    return renamed or bool(choice.computed) or choice.kind == "json"
-
-
 class Fitting:
     """For one value. `ours` says that it may have been written from a typed value by another node.
 
@@ -68,14 +59,15 @@ class Fitting:
 
     def _fit_record(self, record: Choice, value: dict[Any, Any], seen: bool) -> dict[Any, Any]:
         fitted = dict(value)
-        if self._ours and is_misread(record) and (keys := _keys_as_written(record, value)):
+        if self._ours and record.is_misread and (keys := _keys_as_written(record, value)):
             for key in (*keys.values(), *record.computed):
                 fitted.pop(key, None)
             for field in record.fields:
                 if field.name in keys:
-                    _put(fitted, min(field.read_from, key=len), value[keys[field.name]])
+                    _put(fitted, field.shortest_lookup, value[keys[field.name]])
         for field in record.fields:
-            any(self._fit_at(field.shape, fitted, lookup, seen) for lookup in field.read_from)
+            if not field.shape.is_simple:
+                any(self._fit_at(field.shape, fitted, lookup, seen) for lookup in field.read_from)
         return fitted
 
     def _fit_at(self, shape: Shape, data: Any, lookup: Lookup, seen: bool) -> bool:
@@ -104,12 +96,8 @@ def _likeness(record: Choice, value: dict[Any, Any]) -> tuple[bool, int, int]:
 
 def _keys_as_written(record: Choice, value: dict[Any, Any]) -> dict[str, str] | None:
     """Each field's key, if the value has just the keys that the class writes."""
-    written = [field for field in record.fields if not field.excluded]
-    spellings = [{field.name: field.written_as for field in written}]
-    if not record.is_model:
-        spellings.append({field.name: field.name for field in written})
-    for keys in spellings:
-        if all(field.optional or keys[field.name] in value for field in written) and (
+    for keys, always in record.spellings:
+        if always <= value.keys() and (
             record.takes_extras or value.keys() <= {*keys.values(), *record.computed, *_MARKS}
         ):
             return {name: key for name, key in keys.items() if key in value}

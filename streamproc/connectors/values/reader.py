@@ -3,12 +3,13 @@
 import functools
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final
 
 from streamproc.connectors.codecs import JSON, Codec
 from streamproc.connectors.schemas import adapter
 from streamproc.connectors.values.arrival import changes
-from streamproc.connectors.values.fitting import BRANCH, Fitting, is_misread
+from streamproc.connectors.values.fitting import BRANCH, Fitting
 from streamproc.connectors.values.numbers import Numeral, has_long_number, parse
 from streamproc.connectors.values.shapes import shape_of
 from streamproc.connectors.values.writing import dotted, encode_json, is_plain, subject
@@ -34,7 +35,7 @@ class TypedReader:
         self._shape = shape_of(made.core_schema)
         self._ours = ours
         shapes = list(self._shape.within())
-        self._misread = ours and any(is_misread(choice) for shape in shapes for choice in shape.choices)
+        self._misread = ours and any(choice.is_misread for shape in shapes for choice in shape.choices)
         self._has_decimal = any(shape.of_kind("decimal") for shape in shapes)
         self._has_branches = any(len(shape.of_kind("record")) > 1 for shape in shapes)
         self._doubtful = self._misread or any(shape.doubtful for shape in shapes)
@@ -83,6 +84,9 @@ class TypedReader:
                 raise
             except Exception:
                 return  # That node fails the item, and has its own policy for it.
+            with suppress(Exception):  # A field's own comparison may raise.
+                if got == value:
+                    return
             for path, cause in changes(shape, value, got):
                 problem = f'{subject(path)} would not reach node "{node}" as it is: {cause}'
                 raise ItemError(problem, field=dotted(path) or None, code="not_kept")

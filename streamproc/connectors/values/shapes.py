@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Final
 
 Schema = Mapping[str, Any]
@@ -22,6 +23,10 @@ class Field:
     excluded: bool  # It is never written.
     optional: bool  # It is not always written.
 
+    @cached_property
+    def shortest_lookup(self) -> Lookup:
+        return min(self.read_from, key=len)
+
 
 @dataclass(eq=False)
 class Choice:
@@ -33,11 +38,32 @@ class Choice:
     fields: list[Field] = field(default_factory=list)
     computed: list[str] = field(default_factory=list)
     takes_extras: bool = False
+    forbids_extras: bool = False
     expected: Sequence[Any] = ()  # A literal's values.
 
     @property
     def is_model(self) -> bool:
         return hasattr(self.cls, "model_fields")
+
+    @cached_property
+    def is_misread(self) -> bool:
+        """Whether pydantic would not read this as we write it."""
+        renamed = any(
+            [each.written_as] not in each.read_from or not (self.is_model or [each.name] in each.read_from)
+            for each in self.fields
+        )
+        read = {lookup[0] for each in self.fields for lookup in each.read_from}
+        minds_computed = self.takes_extras or self.forbids_extras or not read.isdisjoint(self.computed)
+        return renamed or (bool(self.computed) and minds_computed) or self.kind == "json"
+
+    @cached_property
+    def spellings(self) -> list[tuple[dict[str, str], set[str]]]:
+        """Each way in which a record is written: its keys by field, and those that are always there."""
+        written = [each for each in self.fields if not each.excluded]
+        ways = [{each.name: each.written_as for each in written}]
+        if not self.is_model:
+            ways.append({each.name: each.name for each in written})
+        return [(keys, {keys[each.name] for each in written if not each.optional}) for keys in ways]
 
     def item(self, index: int) -> "Shape":
         return self.parts[min(index, len(self.parts) - 1)]
@@ -48,6 +74,11 @@ class Shape:
     choices: list[Choice] = field(default_factory=list)
     sees_input: bool = False  # A validator of the user's gets the input before pydantic does.
     doubtful: bool = False  # Something here may make a value read back as another.
+
+    @cached_property
+    def is_simple(self) -> bool:
+        """It takes only what pydantic reads well as it is. For a shape that is complete."""
+        return all(choice.kind in ("str", "int", "bool") for choice in self.choices)
 
     def of_kind(self, *kinds: str) -> list[Choice]:
         return [choice for choice in self.choices if choice.kind in kinds]
@@ -140,8 +171,8 @@ class _Reader:
             for name, each in named
         ]
         computed = [each.get("alias", each["property_name"]) for each in schema.get("computed_fields", ())]
-        extras = schema.get("extra_behavior", config.get("extra_fields_behavior")) == "allow"
-        return Choice("record", cls, fields=fields, computed=computed, takes_extras=extras)
+        extras = schema.get("extra_behavior", config.get("extra_fields_behavior"))
+        return Choice("record", cls, [], fields, computed, extras == "allow", extras == "forbid")
 
 
 def _lookups(name: str, alias: Any, config: Schema) -> list[Lookup]:

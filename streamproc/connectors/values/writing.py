@@ -85,7 +85,10 @@ def subject(path: Path) -> str:
 
 def _stand_in(value: Any) -> Any:
     """What stands in JSON for a value that orjson does not write itself."""
-    return _converter(type(value))(value)  # type: ignore[arg-type]
+    kind = type(value)
+    if kind is date or (kind is datetime and (value.tzinfo is None or value.tzinfo is UTC)):
+        return Fragment(dumps(value))  # These it writes well, and faster than `isoformat`.
+    return _converter(kind)(value)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -29,6 +29,20 @@ class Aliased(BaseModel, extra="forbid"):
         return self.cents / 100
 
 
+class Computed(BaseModel):
+    cents: int
+
+    @computed_field
+    def euros(self) -> float:
+        return self.cents / 100
+
+
+class Open(Computed, extra="allow"): ...
+
+
+class Closed(Computed, extra="forbid"): ...
+
+
 class Swapped(BaseModel):
     a: int = Field(serialization_alias="b")
     b: int = Field(serialization_alias="a")
@@ -89,6 +103,9 @@ def across(annotation, value, between=direct):
     "value",
     [
         ALIASED,
+        Computed(cents=1),
+        Open(cents=1, other=2),
+        Closed(cents=1),
         Swapped(a=1, b=2),
         Checked(Number=3),
         Outer(BIG, {"a": [None, ALIASED]}),
