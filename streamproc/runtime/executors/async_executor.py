@@ -37,7 +37,7 @@ class _DaemonPool(ThreadPoolExecutor):
 
 
 class AsyncExecutor(Executor):
-    """`_servers` and `_idle` belong to the event loop's thread. The task reaches it through `_soon`."""
+    """`_servers`, `_idle` and `_stopped` are the event loop's alone. The task reaches it through `_soon`."""
 
     def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
         super().__init__(node, operator, wake)
@@ -46,6 +46,7 @@ class AsyncExecutor(Executor):
         self._loop.set_default_executor(_DaemonPool(f"{node.name}-to-thread", self.slots + _DEFAULT_THREADS))
         self._servers: dict[asyncio.Task[None], Job | None] = {}  # With the job that each is in.
         self._idle: list[asyncio.Future[None]] = []
+        self._stopped = False
         threading.Thread(target=self._run_loop, name=f"{self._name}-async", daemon=True).start()
 
     async def offload(self, function: Callable[[], Any]) -> Any:
@@ -66,7 +67,13 @@ class AsyncExecutor(Executor):
         self._soon(partial(self._cancel, job))
 
     def _rouse(self) -> None:
-        self._soon(self._loop.stop if self._closed else self._staff)
+        self._soon(self._stop if self._closed else self._staff)
+
+    def _stop(self) -> None:
+        """Once, and only this ends the loop: a stop that came later would break off the runner's clean-up."""
+        if not self._stopped:
+            self._stopped = True
+            self._loop.stop()
 
     def _soon(self, callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The event loop has closed.
@@ -75,7 +82,7 @@ class AsyncExecutor(Executor):
     def _run_loop(self) -> None:
         # On its way out the runner cancels what is left, and closes async generators.
         with asyncio.Runner(loop_factory=lambda: self._loop):
-            while not self._closed:
+            while not self._stopped:
                 with suppress(SystemExit):  # From a task that a step has started.
                     self._loop.run_forever()
         self._pool.shutdown(wait=False)
