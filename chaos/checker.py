@@ -37,20 +37,20 @@ def check(run: Evidence) -> list[str]:
     """Everything that is wrong."""
     served = [_order(order) for order in run.fated(*_SERVED)]
     return [
-        *_once("error hop", map(_order, run.fated("invalid")), map(_order, run.rejected)),
-        *_once("dead letters", map(_order, run.fated(*_DEAD_LETTERED)), map(_order, run.dead_letters)),
-        *_once("enriched", served, map(_order, run.enriched)),
-        *_once("file sink", served, map(_order, run.archive)),
+        *once("error hop", map(_order, run.fated("invalid")), map(_order, run.rejected)),
+        *once("dead letters", map(_order, run.fated(*_DEAD_LETTERED)), map(_order, run.dead_letters)),
+        *once("enriched", served, map(_order, run.enriched)),
+        *once("file sink", served, map(_order, run.archive)),
         *_in_order("enriched", run.enriched),
         *_in_order("file sink", run.archive),
         *_windows(run),
-        *_once("join", _pairs(run), ((_id(pair["left"]), _id(pair["right"])) for pair in run.paid)),
+        *once("join", _pairs(run), ((_id(pair["left"]), _id(pair["right"])) for pair in run.paid)),
         *_side_effects(run),
         *_accounting(run),
     ]
 
 
-def _once(where: str, expected: Iterable[Hashable], found: Iterable[Hashable]) -> Iterator[str]:
+def once(where: str, expected: Iterable[Hashable], found: Iterable[Hashable]) -> Iterator[str]:
     wanted, got = Counter(expected), Counter(found)
     faults = {
         "lost": list(wanted - got),
@@ -78,16 +78,14 @@ def _in_order(where: str, rows: Rows) -> Iterator[str]:
 def _windows(run: Evidence) -> Iterator[str]:
     """Only a manual retry may be late, and then it is in no total."""
     late = {row["id"] for row in run.late}
-    yield from _once(
-        "late", (_order(o) for o in run.fated("stuck") if o["id"] in late), map(_order, run.late)
-    )
+    yield from once("late", (_order(o) for o in run.fated("stuck") if o["id"] in late), map(_order, run.late))
     totals: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
     for order in run.fated(*_SERVED):
         if order["id"] not in late:
             totals[order["region"], order["time"] // run.window_ms].append(order["cents"])
     expected = ((*window, len(cents), sum(cents)) for window, cents in totals.items())
     found = ((row["key"], round(row["start"] * 1000) // run.window_ms, *row["value"]) for row in run.revenue)
-    yield from _once("window totals", expected, found)
+    yield from once("window totals", expected, found)
 
 
 def _pairs(run: Evidence) -> Iterator[tuple[int | None, int | None]]:

@@ -1,0 +1,1 @@
+"""A log in memory with the groups, fencing and transactions of Kafka."""

@@ -1,0 +1,13 @@
+"""The stages that a scenario draws from."""
+
+from typing import Final
+
+from simulator.stages.calls import Batch, Call, GuardedCall, Spread
+from simulator.stages.ends import File
+from simulator.stages.stage import ItemStage, Stage
+from simulator.stages.state import Aggregate, Count, Join, Lookup
+
+# A topology is a chain of up to two of these,
+LINKS: Final[list[type[ItemStage]]] = [Call, GuardedCall, GuardedCall, Batch, Spread, Count]
+# and then perhaps one of these.
+ENDS: Final[list[type[Stage]]] = [Aggregate, Aggregate, Join, Lookup, File]

@@ -1,0 +1,108 @@
+"""What every stage has, and the checks for those that take items one by one."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from chaos.checker import once
+from simulator.evidence import Evidence
+from simulator.stand_ins import World
+from simulator.traffic import Item, Traffic
+from streamproc import Stream, Topology
+from streamproc.topology.options import NodeKeywords
+
+
+class Stage:
+    """One or a few nodes. It is judged by what came in and what came out, so a problem names its stage."""
+
+    def __init__(self, name: str, world: World) -> None:
+        self.name = name
+        self.world = world
+        self.chance = chance = world.scheduler.chance
+        self.output = f"{name}-output"  # The topic.
+        self.traffic: list[Traffic] = []  # Input of its own.
+        self.options: NodeKeywords = {"partitions": chance.randint(1, 3)}
+        self.draw()
+
+    def __str__(self) -> str:
+        drawn = {name: value for name, value in vars(self).items() if isinstance(value, str | int | float)}
+        return f"{type(self).__name__} {drawn} {self.options}"
+
+    def draw(self) -> None:
+        """Choose the options, with `self.chance`."""
+
+    def build(self, app: Topology, stream: Stream[Any]) -> Stream[Any] | None:
+        """Called for each process. What it returns is written to `self.output`."""
+        raise NotImplementedError
+
+    def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
+        """All that is wrong or still missing. It must not use the engine's logic."""
+        raise NotImplementedError
+
+
+class ItemStage(Stage):
+    """Its outputs are items again, so other stages can follow it."""
+
+    has_error_hop = False
+
+    def model(self, item: Item) -> list[Item] | None:
+        """The item's outputs, or `None` if it has to fail."""
+        raise NotImplementedError
+
+    def fate(self, item: Item, fates: Sequence[str]) -> str:
+        """The same on every call. A plain item gets the first."""
+        return fates[0 if item["plain"] else zlib.crc32(f"{self.name} {item['id']}".encode()) % len(fates)]
+
+    def may_give_up(self, run: Evidence, item: Item, error: str) -> bool:
+        """Whether the manual allows that for an item which the model lets pass."""
+        return run.is_framed(error)
+
+    def outputs(self, run: Evidence) -> list[Item]:
+        """As they are compared with the model's."""
+        return run.values(self.output)
+
+    def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
+        failures = run.dead_letters(self.name) + [
+            (
+                {name: value for name, value in row.items() if not name.startswith("error_")},
+                row["error_description"],
+            )
+            for row in run.values(f"{self.name}-errors")
+        ]
+        excused = {item["id"] for item, error in failures if self.may_give_up(run, item, error)}
+        results = [None if item["id"] in excused else self.model(item) for item in inputs]
+        failing = [item for item, result in zip(inputs, results, strict=True) if result is None]
+        expected, found = [each for result in results for each in result or ()], self.outputs(run)
+        yield from same(f"{self.name}'s failed items", failing, (item for item, _ in failures))
+        yield from same(f"{self.name}'s output", expected, found)
+        if self.options.get("order") != "none":
+            yield from in_order(self.name, expected, found)
+        filtered = results.count([])
+        yield from run.check_counts(
+            self.name,
+            {
+                "processed": len(inputs) - len(failing) - filtered,
+                "filtered": filtered,
+                "error_rows" if self.has_error_hop else "dead_lettered": len(failing),
+            },
+        )
+
+
+def same(where: str, expected: Iterable[Any], found: Iterable[Any]) -> Iterator[str]:
+    return once(where, map(_text, expected), map(_text, found))
+
+
+def in_order(where: str, expected: list[Item], found: list[Item]) -> Iterator[str]:
+    places = {item["id"]: place for place, item in enumerate(expected)}
+    latest: defaultdict[str, int] = defaultdict(int)
+    for item in found:
+        if (place := places.get(item["id"], len(places))) < latest[item["key"]]:
+            yield f"{where}: item {item['id']} was overtaken within its key"
+        latest[item["key"]] = place
+
+
+def _text(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode()

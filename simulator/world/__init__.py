@@ -1,0 +1,1 @@
+"""What a worker runs on, apart from the log: threads, clocks, a disk and Redis."""
