@@ -1,4 +1,4 @@
-"""One record in Kafka's wire format, for header names that no Python client will write."""
+"""Requests in Kafka's wire format, for what no Python client will write or ask."""
 
 import socket
 import struct
@@ -15,11 +15,21 @@ def produce_by_hand(broker, partition, headers):
     # Produce version 3, with no client id and no transaction, acknowledged by all replicas.
     request = struct.pack(">hhihhhiih", 0, 3, 1, -1, -1, -1, 30_000, 1, len(topic)) + topic
     request += struct.pack(">iii", 1, partition.number, len(batch)) + batch
+    assert _exchange(broker, request, 24 + len(topic))[-2:] == b"\0\0"
+
+
+def knows_transactional_id(broker, transactional_id):
+    name = transactional_id.encode()
+    # DescribeTransactions version 0, for one id.
+    request = struct.pack(">hhihbbb", 65, 0, 1, -1, 0, 2, len(name) + 1) + name + b"\0"
+    return {0: True, 105: False}[int.from_bytes(_exchange(broker, request, 16)[-2:])]
+
+
+def _exchange(broker, request, answer_bytes):
     host, port = broker.rsplit(":", 1)
     with socket.create_connection((host, int(port)), timeout=60) as link, link.makefile("rb") as answer:
         link.sendall(struct.pack(">i", len(request)) + request)
-        error_code = answer.read(24 + len(topic))[-2:]
-    assert error_code == b"\0\0"
+        return answer.read(answer_bytes)
 
 
 def _small(number):

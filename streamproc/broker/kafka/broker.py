@@ -1,6 +1,7 @@
 """Kafka's side of the broker interface: administration, and making the other clients."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -36,11 +37,13 @@ from streamproc.broker.interface import (
 from streamproc.broker.kafka import config as settings
 from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.compression import Compression, codec_that_fits
+from streamproc.broker.kafka.concessions import Concession, lesser_specs
 from streamproc.broker.kafka.consumer import KafkaConsumer
 from streamproc.broker.kafka.group_offset_reader import GroupOffsetReader
+from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.producer import KafkaProducer
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
-from streamproc.broker.kafka.watch import Watch, error_of, is_passing
+from streamproc.broker.kafka.watch import Watch, error_of, is_passing, logger
 from streamproc.model.records import Partition, Row
 
 Key = TypeVar("Key")
@@ -48,6 +51,7 @@ Key = TypeVar("Key")
 _FIRST_CONTACT_SECONDS = 5
 _REQUEST_SECONDS = 30  # A dead broker stays in the metadata for its session, and a new controller's.
 _UNKNOWN = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION, KafkaError._UNKNOWN_TOPIC)
+_REFUSED_SETTING = (KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION)
 _FIRST_TRY_SECONDS = 2  # A request to a dead broker waits out its time, though another could answer.
 _BROKER_DEFAULT = -1
 _NO_TOPIC_ID = "A" * 22  # Zero, in base 64: what Kafka before 2.8 gives.
@@ -65,8 +69,9 @@ class KafkaBroker:
     def __init__(self, brokers: str, config: Mapping[str, Any]) -> None:
         self._brokers = brokers
         self._config = settings.checked(config)
-        self._watch = Watch(settings.admin_settings(brokers, self._config))
-        self._group_offsets = GroupOffsetReader(brokers, self._config)
+        self._login = Login()
+        self._watch = Watch(settings.admin_settings(brokers, self._config), self._login)
+        self._group_offsets = GroupOffsetReader(brokers, self._config, self._login)
         self._patience = _FIRST_CONTACT_SECONDS
         self._topic_limits: dict[str, int] = {}
         # Only in these topics do producers look for records that need compressing.
@@ -95,13 +100,13 @@ class KafkaBroker:
         by_name = {spec.name: spec for spec in specs}
         # Asking first lets a user without the right to create topics run once they exist.
         missing = by_name.keys() - self.partition_counts(by_name).keys()
-        self._ask(
-            missing,
-            lambda names, **wait: self._admin.create_topics([_new_topic(by_name[n]) for n in names], **wait),
-            "create topic",
-            "Create",
-            ignore=[KafkaError.TOPIC_ALREADY_EXISTS],
-        )
+        created = self._create([by_name[name] for name in missing], ignore=_REFUSED_SETTING)
+        conceded: defaultdict[Concession, list[str]] = defaultdict(list)
+        for name in sorted(missing - created):
+            for concession in self._create_with_less(by_name[name]):
+                conceded[concession].append(name)
+        for (setting, _, cost), names in conceded.items():
+            logger.warning("Kafka would not take our %s for %s: %s", setting, ", ".join(names), cost)
         deadline = time.monotonic() + self._patience
         while len(counts := self.partition_counts(missing)) < len(missing):
             if time.monotonic() > deadline:
@@ -180,14 +185,15 @@ class KafkaBroker:
         chosen["client.id"] = self._config.get("client.id", client_id)
         if instance_id is not None:
             chosen["group.instance.id"] = instance_id
-        return KafkaConsumer(chosen, topics, listener)
+        return KafkaConsumer(chosen, self._login, topics, listener)
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:
-        return KafkaReader(settings.consumer_settings(self._brokers, self._config, _READER_GROUP), positions)
+        chosen = settings.consumer_settings(self._brokers, self._config, _READER_GROUP)
+        return KafkaReader(chosen, self._login, positions)
 
     def producer(self, transactional_id: str | None) -> Producer:
         chosen = settings.producer_settings(self._brokers, self._config, transactional_id)
-        return KafkaProducer(chosen, self._batch_limit, Compression(self._compressed_over))
+        return KafkaProducer(chosen, self._login, self._batch_limit, Compression(self._compressed_over))
 
     def close(self) -> None:
         # Leaving its context is the one way to end an admin client while something still refers to it.
@@ -211,6 +217,26 @@ class KafkaBroker:
 
         found = self._ask(topics, describe, "describe topic", "DescribeConfigs", ignore=_UNKNOWN)
         return {name: entries[setting].value for name, entries in found.items()}
+
+    def _create(self, specs: Collection[TopicSpec], ignore: Collection[int] = ()) -> set[str]:
+        """Returns those that this call created: not those that another worker just has."""
+        topics = {spec.name: _new_topic(spec) for spec in specs}
+        created = self._ask(
+            topics,
+            lambda names, **wait: self._admin.create_topics([topics[name] for name in names], **wait),
+            "create topic",
+            "Create",
+            ignore=[KafkaError.TOPIC_ALREADY_EXISTS, *ignore],
+        )
+        return set(created)
+
+    def _create_with_less(self, spec: TopicSpec) -> Sequence[Concession]:
+        """Returns what was given up. The last refusal is raised, as it is of something that we need."""
+        choices = list(lesser_specs(spec)) or [(spec, ())]
+        for lesser, concessions in choices:
+            if self._create([lesser], ignore=() if lesser is choices[-1][0] else _REFUSED_SETTING):
+                return concessions
+        return ()
 
     def _batch_limit(self, doubted: Collection[str]) -> int:
         self.max_record_bytes(doubted)
@@ -256,8 +282,12 @@ class KafkaBroker:
                 topics = {key.topic for key in pending if isinstance(key, Partition)}
                 self._refresh_metadata(topics or {str(pending[0])}, deadline)
         if keys:
-            self._patience = _REQUEST_SECONDS
+            self._note_contact()
         return answers
+
+    def _note_contact(self) -> None:
+        self._patience = _REQUEST_SECONDS
+        self._login.has_worked = True
 
     def _refresh_metadata(self, topics: Collection[str], deadline: float) -> None:
         """Or the next try would go to the same dead leader or controller. Any live broker answers this."""
@@ -265,7 +295,7 @@ class KafkaBroker:
             for topic in topics:
                 left = max(deadline - time.monotonic(), 0.1)
                 self._admin.list_topics(topic, timeout=min(left, _FIRST_TRY_SECONDS))
-                self._patience = _REQUEST_SECONDS
+                self._note_contact()
 
     def _await(self, futures: Collection[Future[Any]]) -> None:
         while True:

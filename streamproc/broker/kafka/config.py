@@ -18,6 +18,10 @@ _COMMON_DEFAULTS = {
     "socket.keepalive.enable": True,
     "enable.metrics.push": False,
 }
+# librdkafka asks the broker that it used last for metadata, so it has to hang up on a silent one in time.
+_ADMIN_DEFAULTS = {"socket.timeout.ms": 10_000}
+# Each new bootstrap starts the backoff anew, so a short one would keep up the load that is being throttled.
+_LOGIN_BACKOFF_MS = 500
 _CONSUMER_DEFAULTS = {
     "group.protocol": "classic",
     "socket.timeout.ms": 10_000,  # A plain commit has no other time limit.
@@ -33,6 +37,9 @@ _PRODUCER_DEFAULTS = {
     "message.max.bytes": 64 << 20,
     "queue.buffering.max.kbytes": 65_536,
     "batch.size": 1_000_000,
+    # Bootstrapping again leaves librdkafka waiting for a group coordinator that it has dropped (librdkafka
+    # #5511). A producer that fails is replaced, and the new one bootstraps.
+    "metadata.recovery.strategy": "none",
 }
 _CONSUMER_FIXED = {
     "enable.auto.commit": False,
@@ -97,13 +104,27 @@ def without_secrets(text: str, config: Mapping[str, Any]) -> str:
 
 
 def admin_settings(brokers: str, config: Mapping[str, Any]) -> Settings:
-    return {**_COMMON_DEFAULTS, **config, **_COMMON_FIXED, "bootstrap.servers": brokers}
+    return _ADMIN_DEFAULTS | _common_settings(brokers, config)
+
+
+def _common_settings(brokers: str, config: Mapping[str, Any]) -> Settings:
+    settings = {**_COMMON_DEFAULTS, **config, **_COMMON_FIXED, "bootstrap.servers": brokers}
+    if "sasl" in _text(config.get("security.protocol")) and "reconnect.backoff.ms" not in config:
+        settings["reconnect.backoff.ms"] = min(
+            _LOGIN_BACKOFF_MS, number(settings, "reconnect.backoff.max.ms")
+        )
+    return settings
 
 
 def consumer_settings(
     brokers: str, config: Mapping[str, Any], group: str, *, together: bool = False
 ) -> Settings:
-    settings = {**_CONSUMER_DEFAULTS, **admin_settings(brokers, config), **_CONSUMER_FIXED, "group.id": group}
+    settings = {
+        **_CONSUMER_DEFAULTS,
+        **_common_settings(brokers, config),
+        **_CONSUMER_FIXED,
+        "group.id": group,
+    }
     # It is meant for writes. Here librdkafka would demand fetches as large.
     settings.pop("message.max.bytes", None)
     if settings["group.protocol"] == "classic":
@@ -119,7 +140,7 @@ def consumer_settings(
 
 
 def producer_settings(brokers: str, config: Mapping[str, Any], transactional_id: str | None) -> Settings:
-    settings = {**_PRODUCER_DEFAULTS, **admin_settings(brokers, config), **_PRODUCER_FIXED}
+    settings = {**_PRODUCER_DEFAULTS, **_common_settings(brokers, config), **_PRODUCER_FIXED}
     settings.setdefault("transaction.timeout.ms", 10_000)
     if transactional_id is not None:
         settings["transactional.id"] = transactional_id

@@ -11,6 +11,7 @@ from streamproc.broker.interface import BrokerError, Commit, Fetched, Listener, 
 from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.config import Settings
 from streamproc.broker.kafka.instance import Claim, refuses_the_id
+from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
 from streamproc.broker.kafka.watch import error_of, right_on_topics
 from streamproc.model.records import Partition
@@ -39,8 +40,8 @@ def to_commit(offsets: Mapping[Partition, Commit]) -> list[TopicPartition]:
 class KafkaConsumer(KafkaReader):
     _joins_its_group = True
 
-    def __init__(self, settings: Settings, topics: Sequence[str], listener: Listener) -> None:
-        super().__init__(settings, {})
+    def __init__(self, settings: Settings, login: Login, topics: Sequence[str], listener: Listener) -> None:
+        super().__init__(settings, login, {})
         self._listener = listener
         self._eager = "cooperative" not in settings.get("partition.assignment.strategy", "cooperative")
         self._member_id: str | None = None

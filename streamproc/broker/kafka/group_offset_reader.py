@@ -13,6 +13,7 @@ from confluent_kafka import Consumer, KafkaException
 from streamproc.broker.interface import BrokerUnavailable, Commit
 from streamproc.broker.kafka.config import consumer_settings
 from streamproc.broker.kafka.consumer import commits_in
+from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.reader import named
 from streamproc.broker.kafka.watch import Watch, error_of, right_on_topics
 from streamproc.model.records import Partition
@@ -21,9 +22,10 @@ from streamproc.model.records import Partition
 class GroupOffsetReader:
     """Any thread may use it: confluent-kafka makes the callers of one consumer take turns."""
 
-    def __init__(self, brokers: str, config: Mapping[str, Any]) -> None:
+    def __init__(self, brokers: str, config: Mapping[str, Any], login: Login) -> None:
         self._brokers = brokers
         self._config = config
+        self._login = login
         self._clients: dict[str, tuple[Consumer, Watch]] = {}
         self._lock = threading.Lock()  # Guards the two fields around it, and is never held during a request.
         self._closed = False
@@ -57,8 +59,7 @@ class GroupOffsetReader:
         if self._closed:
             raise BrokerUnavailable(f"the connection to Kafka at {self._brokers} has been closed")
         # Reading committed, it would wait for open transactions.
-        watch = Watch(
-            consumer_settings(self._brokers, self._config, group) | {"isolation.level": "read_uncommitted"}
-        )
+        chosen = consumer_settings(self._brokers, self._config, group)
+        watch = Watch(chosen | {"isolation.level": "read_uncommitted"}, self._login)
         self._clients[group] = watch.open(Consumer), watch
         return self._clients[group]

@@ -11,6 +11,7 @@ from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, Wri
 from streamproc.broker.kafka.compression import Compression
 from streamproc.broker.kafka.config import Settings, number
 from streamproc.broker.kafka.consumer import MID_REBALANCE, KafkaConsumer, to_commit
+from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.producer_client import ProducerClient
 from streamproc.broker.kafka.transaction_buffer import TransactionBuffer
 from streamproc.broker.kafka.watch import Watch, error_of, right_on_topics
@@ -36,17 +37,21 @@ class KafkaProducer:
     _client: ProducerClient  # Open exactly while `_usable`.
 
     def __init__(
-        self, settings: Settings, batch_limit: Callable[[Collection[str]], int], compression: Compression
+        self,
+        settings: Settings,
+        login: Login,
+        batch_limit: Callable[[Collection[str]], int],
+        compression: Compression,
     ) -> None:
         self._settings = settings
         self._compression = compression
         self._batch_limit = batch_limit
         self._id: str | None = settings.get("transactional.id")
         self._patience = number(settings, "transaction.timeout.ms") / 1000 + 1
-        self._watch = Watch(settings)
+        self._watch = Watch(settings, login)
         self._written: set[str] = set()  # The topics written since the last commit.
         self._buffer = TransactionBuffer()
-        self._usable = self._in_transaction = self._refused_batch = False
+        self._usable = self._in_transaction = self._failed = self._refused_batch = False
         self._open()
 
     def write(self, topic: str, rows: Sequence[Row], partition: int | None = None) -> None:
@@ -87,7 +92,8 @@ class KafkaProducer:
         self._buffer = TransactionBuffer()
 
     def reset(self) -> None:
-        if not self._abort() or self._refused_batch:
+        # A client can abort and yet be of no more use, as when the broker has let its id expire.
+        if not self._abort() or self._failed:
             self._discard()
             self._open()
         self._written.clear()
@@ -145,7 +151,8 @@ class KafkaProducer:
         limit = self._batch_limit(self._written if self._refused_batch else ())
         extra = {"batch.size": min(limit, number(self._settings, "batch.size")), **self._compression.settings}
         self._client = ProducerClient(self._watch, extra, self._patience, transactional=self._id is not None)
-        self._usable, self._in_transaction, self._refused_batch = True, False, False
+        self._usable = True
+        self._in_transaction = self._failed = self._refused_batch = False
         try:
             if self._id is not None:
                 self._take_id()
@@ -192,6 +199,7 @@ class KafkaProducer:
         return error
 
     def _fail(self, error: KafkaError, group: str | None = None, read: Collection[str] = ()) -> NoReturn:
+        self._failed = True
         self._watch.check()
         rights = self._rights() | {"group": f'Read on group "{group}"'}
         if read and ("commit offsets" in error.str() or not self._written):

@@ -17,6 +17,7 @@ from streamproc.broker.interface import BrokerError, Fetched, OffsetOutOfRange
 from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.config import Settings
 from streamproc.broker.kafka.headers import make_headers_safe
+from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.watch import Watch, error_of, logger, right_on_topics
 from streamproc.model import records
 from streamproc.model.records import Partition
@@ -50,9 +51,9 @@ def partition_of(place: TopicPartition) -> Partition:
 class KafkaReader:
     _joins_its_group = False
 
-    def __init__(self, settings: Settings, positions: Mapping[Partition, int]) -> None:
+    def __init__(self, settings: Settings, login: Login, positions: Mapping[Partition, int]) -> None:
         self.group: str = settings["group.id"]
-        self._watch = Watch(settings)
+        self._watch = Watch(settings, login)
         self._client = self._watch.open(confluent_kafka.Consumer)
         self._positions = dict(positions)
         self._paused: set[Partition] = set()

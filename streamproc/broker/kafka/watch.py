@@ -1,6 +1,7 @@
 """What a client reports on the side, and what its errors mean for us."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -8,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from streamproc.broker.interface import BrokerError, BrokerUnavailable
 from streamproc.broker.kafka.config import Settings, without_secrets
+from streamproc.broker.kafka.login import Login
 from streamproc.model.errors import DefinitionError, describe
 
 logger = logging.getLogger("streamproc.kafka")
@@ -26,6 +28,7 @@ _PASSING = {
     KafkaError._TRANSPORT,
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._RESOLVE,
+    KafkaError._AUTHENTICATION,  # `Watch.check` raises for a refusal that will not pass.
     KafkaError._WAIT_COORD,
     KafkaError._DESTROY_BROKER,
     KafkaError._NOENT,  # "No leaders found": the one that was known has just gone.
@@ -65,8 +68,9 @@ class Watch:
     replaced whole, so it needs no lock; a refusal that a race drops comes again with the next login.
     """
 
-    def __init__(self, settings: Mapping[str, Any]) -> None:
+    def __init__(self, settings: Mapping[str, Any], login: Login) -> None:
         self._settings = settings
+        self._login = login
         self._brokers = settings["bootstrap.servers"]
         self._refusal: str | None = None
         self._last_trouble: str | None = None
@@ -79,9 +83,8 @@ class Watch:
             return kind({**self._settings, **extra, "error_cb": self._on_error, "logger": self})
         except (KafkaException, TypeError) as error:
             if self._token_trouble:
-                raise BrokerError(
-                    f"cannot log in to Kafka at {self._brokers}: {self._token_trouble}"
-                ) from None
+                failure = BrokerUnavailable if self._login.has_worked else BrokerError
+                raise failure(f"cannot log in to Kafka at {self._brokers}: {self._token_trouble}") from None
             reason = error_of(error).str() if isinstance(error, KafkaException) else str(error)
             raise DefinitionError(f"the Kafka settings cannot be used: {self._hide(reason)}") from None
 
@@ -131,9 +134,13 @@ class Watch:
         self._last_trouble = text
         # "Local:" marks a connection that broke during the login, as when a broker restarts.
         if code == KafkaError._AUTHENTICATION and "Local:" not in text:
-            self._refusal = f"cannot log in to Kafka at {self._brokers}; check the sasl settings: {text}"
+            advice = f"cannot log in to Kafka at {self._brokers}; check the sasl settings"
         elif code == KafkaError._SSL and ("certificate" in text or "alert" in text):
-            self._refusal = f"no TLS connection to Kafka at {self._brokers}; check the ssl settings: {text}"
+            advice = f"no TLS connection to Kafka at {self._brokers}; check the ssl settings"
+        else:
+            return
+        if not self._login.may_pass(text, time.monotonic()):
+            self._refusal = f"{advice}: {text}"
 
     def _hide(self, text: str) -> str:
         return without_secrets(text, self._settings)
