@@ -21,6 +21,14 @@ groups:
           summary: "{{ $labels.topology }}.{{ $labels.node }} has input and settles none of it"
           description: "`streamproc status` says what blocks it."
 
+      - alert: StreamprocCannotCommit
+        expr: max by (topology, node) (streamproc_commit_failing_seconds) > 120
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.topology }}.{{ $labels.node }} has been unable to commit for two minutes"
+          description: "The worker's log and its /readyz say why. It keeps trying, and loses nothing."
+
       - alert: StreamprocLagGrowing
         expr: |
           sum by (topology, node) (streamproc_lag) > 10000

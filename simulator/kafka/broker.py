@@ -12,7 +12,7 @@ from simulator.kafka.log import Log
 from simulator.kafka.producer import Producer
 from simulator.world.process import Process
 from streamproc.broker.interface import BrokerError, BrokerUnavailable, Commit, Listener, TopicSpec, Where
-from streamproc.model.records import Partition
+from streamproc.model.records import Partition, Row
 
 T = TypeVar("T")
 
@@ -34,6 +34,15 @@ class SimulatedBroker:
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         limits = self._cluster.record_limits
         return self._ask(lambda: {name: limits[name] for name in sorted(topics) if name in limits})
+
+    def takes_compressed(self, topic: str, row: Row, limit: int) -> bool:
+        return False
+
+    def compacted(self, topics: Collection[str]) -> set[str]:
+        return self._ask(set)
+
+    def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
+        return self._ask(lambda: {name: name for name in sorted(topics) if name in self._cluster.topics})
 
     def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
         return self._ask(

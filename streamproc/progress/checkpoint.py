@@ -45,6 +45,7 @@ class Checkpoint:
     attempts: Mapping[int, int] = field(default_factory=dict)  # Failed attempts, by offset.
     suspicion: Suspicion = Suspicion()
     extra: Mapping[str, Any] = field(default_factory=dict)  # A changelog position, a file's length.
+    topic_id: str | None = None  # Of the topic that the offset was read in, where that is known.
 
 
 def unsettled_bits(extra_room: int) -> int:
@@ -56,6 +57,8 @@ def encode(checkpoint: Checkpoint) -> str:
     """ASCII text within `METADATA_LIMIT`. Attempt counts are left out as far as that needs."""
     offset, suspicion = checkpoint.offset, checkpoint.suspicion
     fields: dict[str, Any] = {"at": offset, "counts": [checkpoint.counts.get(name, 0) for name in Outcome]}
+    if checkpoint.topic_id:
+        fields["topic"] = checkpoint.topic_id
     if checkpoint.unsettled:
         packed = rice.encode([each - offset for each in checkpoint.unsettled], checkpoint.span)
         fields["open"] = [checkpoint.span, len(checkpoint.unsettled), packed]
@@ -109,6 +112,7 @@ def _from_fields(offset: int, fields: dict[str, Any]) -> Checkpoint:
         {offset + distance: attempts for distance, attempts in fields.get("tries", ())},
         Suspicion(*fields.get("starts", ())),
         extra,
+        fields.get("topic"),
     )
 
 

@@ -25,6 +25,7 @@ class Metric(_Definition, Enum):
     RESTARTS = "streamproc.restarts", "counter", "{restart}", "Node restarts."
     COMMITS = "streamproc.commits", "counter", "{commit}", "Commits."
     COMMIT_TIME = "streamproc.commit", "counter", "s", "Time spent in commits."
+    COMMIT_FAILING = "streamproc.commit.failing", "gauge", "s", "How long the node has been unable to commit."
     LAG = "streamproc.lag", "gauge", "{record}", "Offsets past the checkpoints of this worker's partitions."
     WINDOW_FILL = "streamproc.replay_window.fill", "gauge", "ratio", "The fullest replay window, from 0 to 1."
     OLDEST_UNSETTLED = "streamproc.oldest_unsettled", "gauge", "s", "The age of the oldest unsettled item."

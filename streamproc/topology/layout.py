@@ -50,6 +50,11 @@ class NodeLayout:
         """All that its consumer group reads."""
         return [*self.user_topics, self.in_topic]
 
+    @property
+    def written_topics(self) -> list[str]:
+        """Those that it writes and that the user may have set up: its outputs and its dead letters."""
+        return [*(topic for _, topic in self.outputs), *filter(None, [self.dead_letter_topic])]
+
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**_known(cls, stored))

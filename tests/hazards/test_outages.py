@@ -4,8 +4,11 @@ import socket
 
 import pytest
 
+from localservices.ports import free_port
 from tests.hazards.job import EXECUTORS, Job, items
+from tests.hazards.test_commit_trouble import IMPATIENT
 from tests.support.workers import Site
+from tests.telemetry.support import wait_for_status
 
 
 @pytest.fixture
@@ -65,6 +68,19 @@ def test_h19_sigterm_with_a_frozen_broker_ends_within_the_grace_period(private_j
     private_kafka.thaw()
     assert job.finish() == {"processed": 10}
     assert sorted(job.outputs()) == list(range(10))
+
+
+def test_an_idle_worker_is_not_ready_while_the_broker_is_silent(private_job, private_kafka):
+    job, site, port = private_job, private_job.site, free_port()
+    job.create()
+    site.start(
+        site.write(IMPATIENT), "--http", port, params={"renew": 0.5}, kafka={"transaction.timeout.ms": 1000}
+    )
+    job.until(lambda: job.checkpoint() == 0, "the first commit")
+    private_kafka.freeze()
+    assert "unable to commit" in wait_for_status(port, "/readyz", 503)
+    private_kafka.thaw()
+    wait_for_status(port, "/readyz", 200)
 
 
 def test_an_unreachable_broker_is_one_clear_error(job):

@@ -29,7 +29,14 @@ def test_the_fullest_window_fits_beside_the_largest_other_fields(gap, room):
     counts = dict.fromkeys(Outcome, HUGE)
     extra = {"x": "y" * (room - 8)}
     full = Checkpoint(
-        HUGE, span, unsettled, counts, dict.fromkeys(unsettled, 9), Suspicion(9, HUGE, HUGE, 2, 511), extra
+        HUGE,
+        span,
+        unsettled,
+        counts,
+        dict.fromkeys(unsettled, 9),
+        Suspicion(9, HUGE, HUGE, 2, 511),
+        extra,
+        "i" * 22,
     )
     text = encode(full)
     assert len(text.encode()) <= METADATA_LIMIT

@@ -15,6 +15,7 @@ from streamproc.model.errors import ItemError
 from streamproc.model.records import CARRIED, Headers, Record, Row
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.services import Services
+from streamproc.topology.graph import ERRORS, LATE
 from streamproc.topology.plan import Edge, NodePlan
 from streamproc.topology.steps import Function
 from streamproc.windows.event_time import to_milliseconds
@@ -50,6 +51,8 @@ class Outputs:
     """Safe in any thread. What its methods raise is the item's failure."""
 
     def __init__(self, plan: NodePlan, services: Services) -> None:
+        self._services = services
+        self._reads_topics = plan.node.kind != "source"
         self.ports = {
             port: [
                 # In our own topics, room stays for the headers of a dead letter or a manual retry.
@@ -86,6 +89,8 @@ class Outputs:
                 headers = encode_headers(output.headers)
             if output.timestamp is not CARRIED:
                 timestamp = encode_timestamp(output.timestamp)
+        # What an input topic took may have been compressed, and has to be able to go on.
+        is_input = port in (ERRORS, LATE) or (encoded is not None and self._reads_topics)
         writes = []
         for edge, encode, encode_key, limit, key_of, is_canonical in self.ports.get(port, ()):
             if tombstone:
@@ -111,9 +116,18 @@ class Outputs:
                 timestamp if edge.reader or timestamp <= latest_timestamp() else 0,
                 _sealed(edge, headers, None if placed == written else written),
             )
-            check_size(row, limit, edge.topic)
+            self.check(row, limit, edge.topic, is_input=is_input)
             writes.append((edge.topic, row))
         return writes
+
+    def check(self, row: Row, limit: int, topic: str, *, is_input: bool) -> None:
+        """Raises `ItemError` if the topic would refuse the row, and with it the whole commit."""
+        if row[1] is None and topic in self._services.compacted:
+            raise ItemError(f'topic "{topic}" is compacted, and takes only records with a key', code="no_key")
+        if record_size(row) > limit and not (
+            is_input and self._services.broker.takes_compressed(topic, row, limit)
+        ):
+            check_size(row, limit, topic)
 
 
 def changes_keys(read_with: Codec, edge: Edge) -> bool:

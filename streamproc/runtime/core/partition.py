@@ -67,6 +67,7 @@ class PartitionState(Generic[ItemT]):
         # The backlog by the fetch, as count and bytes. So the fast path weighs a record only once.
         self._fetches: deque[tuple[int, int]] = deque()
         self._consumed = 0  # Of the first fetch.
+        self.topic_id = checkpoint.topic_id
         self.end = checkpoint.offset  # The next offset to read.
         self.caught_up = False
         self.stalled = False  # The backlog cannot move for now.
@@ -169,6 +170,10 @@ class PartitionState(Generic[ItemT]):
             if value is None:
                 del self._extra[key]
 
+    def set_topic_id(self, topic_id: str) -> None:
+        self._changed |= topic_id != self.topic_id
+        self.topic_id = topic_id
+
     def request_commit(self) -> None:
         """For a hook that has something to add when the commit is prepared."""
         self._changed = True
@@ -178,7 +183,14 @@ class PartitionState(Generic[ItemT]):
         self.detector.reached(offset)
         span, unsettled = self.window.beyond_checkpoint()
         found = Checkpoint(
-            offset, span, unsettled, self._counts, self._attempts, self.detector.suspicion, self._extra
+            offset,
+            span,
+            unsettled,
+            self._counts,
+            self._attempts,
+            self.detector.suspicion,
+            self._extra,
+            self.topic_id,
         )
         return Commit(offset, checkpoints.encode(found))
 

@@ -51,5 +51,8 @@ class Services:
     clock: WorkerClock
     shutdown: Shutdown
     canonical_keys: frozenset[str] = frozenset()  # The nodes that get one spelling for equal keys.
+    has_topic_ids: bool = False
+    # Of the user's topics that it writes. No lock: each use is one call of the set, which is atomic.
+    compacted: set[str] = field(default_factory=set)
     poison_pills: PoisonPills = field(default_factory=PoisonPills)
     flushes: Flushes = field(default_factory=Flushes)

@@ -32,6 +32,7 @@ class _Shortcut(Pipeline):
         super().__init__(node)
         self._encode: Callable[[Any], bytes] | None = None
         self._small = 0
+        self._compacted = node.services.compacted
         self._calls = [
             (number, step.fn, step.takes_context, self.needs_spare[number])
             for number, step in enumerate(self.steps)
@@ -76,6 +77,7 @@ class FastPipeline(_Shortcut):
         decode = for_batch(self.decoders[topic_partition.topic], messages)
         decode_key = self.node.plan.inlets[topic_partition.topic].key_codec.decode
         encode, small, latest = self._encode, self._small, latest_timestamp()
+        keyless_too = self.topic not in self._compacted
         error: BaseException | None
 
         for message in messages:
@@ -118,7 +120,7 @@ class FastPipeline(_Shortcut):
                         data, key = encode(value), message.key()
                         row = data, key, timestamp, headers
                         size = record_size(row) if headers else len(data) + len(key) if key else len(data)
-                        if size <= small and timestamp <= latest:
+                        if size <= small and timestamp <= latest and (keyless_too or key):
                             append(row)
                             continue
                     except Exception:
@@ -177,7 +179,7 @@ class AsyncPipeline(_Shortcut):
                 row = self._encode(value), message.key(), timestamp, headers
                 if timestamp > self._latest:
                     self._latest = latest_timestamp()
-                elif record_size(row) <= self._small:
+                elif record_size(row) <= self._small and (row[1] or self.topic not in self._compacted):
                     continuation.result = Result(Outcome.PROCESSED, ((self.topic, row),))
                     return None
             except Exception:

@@ -15,7 +15,7 @@ from streamproc.model.records import Outcome, Record
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.inlets import Decoders
 from streamproc.runtime.core.items import FILTERED, Continuation, Item, Result, Write
-from streamproc.runtime.core.outputs import Carried, check_size
+from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import Operator
 from streamproc.topology.graph import BRANCH, MAIN
 from streamproc.topology.steps import Function, annotation_of
@@ -77,7 +77,7 @@ class Forwarding(Operator):
             envelope = unreadable_envelope(where, problems_by_field(error))
         row = item.message.value(), item.message.key(), 0, seal(envelope, item.headers)
         with suppress(ItemError):
-            check_size(row, self._node.services.record_limits[topic], topic)
+            self._node.outputs.check(row, self._node.services.record_limits[topic], topic, is_input=True)
             continuation.error, continuation.result = None, Result(Outcome.PROCESSED, [(topic, row)])
 
     def _ports(self, call: Callable[[Function], Any], *, tombstone: bool) -> list[str]:

@@ -107,6 +107,9 @@ class RowMaker:
     def _go_as_they_are(self, rows: Sequence[Row], codec: Codec) -> bool:
         if any(edge.codec is not codec or changes_keys(_KEY_CODEC, edge) for edge, *_ in self._outlets):
             return False
+        compacted = self._node.services.compacted
+        if any(topic in compacted for topic in self.topics) and any(row[1] is None for row in rows):
+            return False
         room = min((outlet.limit for outlet in self._outlets), default=0) - _OWN_HEADERS_BYTES
         return not any(
             len(data or b"") + len(key or b"") > room or (headers and headers[0][0] == ENVELOPE)

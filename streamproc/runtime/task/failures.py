@@ -4,10 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, get_args
 
-from streamproc.broker.interface import record_size
 from streamproc.connectors.error_rows import error_row
 from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
-from streamproc.model.errors import CodecUnavailable, NodeFailed, RetryExhausted, StreamprocError, describe
+from streamproc.model.errors import (
+    CodecUnavailable,
+    ItemError,
+    NodeFailed,
+    RetryExhausted,
+    StreamprocError,
+    describe,
+)
 from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import is_transient, retry_after
@@ -198,26 +204,34 @@ class Failures:
             envelope=item.envelope,
             error=error,
         )
-        self._log(continuation, error, "dead-lettered")
         if sink := node.plan.dead_letter_sink:
             item.status = Status.HELD
             work = partial(_hand_to_sink, sink, letter, self._offload)
-            return self._submit([ControlJob(work, partial(self._sink_returned, continuation))])
+            return self._submit([ControlJob(work, partial(self._sink_returned, continuation, error))])
         topic, row = node.layout.dead_letter_topic, letter.to_row()
-        if topic is None:
-            problem = "its policy chose a dead letter, and dead_letters=None"
-        elif record_size(row) > node.services.record_limits[topic]:
-            problem = f'the dead letter does not fit in topic "{topic}"; raise its max.message.bytes'
-        else:
-            return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
+        problem = "its policy chose a dead letter, and dead_letters=None"
+        if topic is not None:
+            try:
+                node.outputs.check(row, node.services.record_limits[topic], topic, is_input=True)
+            except ItemError as refused:
+                way_out = (
+                    "change its cleanup.policy" if refused.code == "no_key" else "raise its max.message.bytes"
+                )
+                problem = f'the dead letter does not fit in topic "{topic}"; {way_out}'
+            else:
+                self._log(continuation, error, "dead-lettered")
+                return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
         refusal = StreamprocError(f"{describe(error)}; {problem}")
         refusal.__cause__ = error
         return self._fail_node(continuation, refusal)
 
-    def _sink_returned(self, continuation: Continuation, error: BaseException | None) -> None:
+    def _sink_returned(
+        self, continuation: Continuation, cause: BaseException, error: BaseException | None
+    ) -> None:
         if continuation.item.status is not Status.HELD:
             return
         if error is None:
+            self._log(continuation, cause, "dead-lettered")
             self._schedule.settle(continuation.item, Result(Outcome.DEAD_LETTERED))
         else:
             continuation.failed_step = "dead-letter sink"

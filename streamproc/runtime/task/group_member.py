@@ -163,12 +163,19 @@ class GroupMember:
         earliest = positions.position_after_loss(self._node, partition)
         if earliest > partition.end:
             partition.receive(Fetched(id, [], earliest, caught_up=False))
+            self.consumer.seek(id, earliest)
         else:
-            self.commit()
-            self._drop([id], clean=True)
-            rewound = Checkpoint(earliest, counts=partition.counts, extra=partition.extra)
-            self._open_partition(id, rewound, new_start=False)
-        self.consumer.seek(id, earliest)
+            self.start_over(id, earliest)
+
+    def start_over(self, id: Partition, offset: int = 0) -> None:
+        """The log is not the one that was read. What the node has counted and kept stays."""
+        partition = self._task.partitions[id]
+        self.commit()
+        self._drop([id], clean=True)
+        rewound = Checkpoint(offset, counts=partition.counts, extra=partition.extra)
+        self._open_partition(id, rewound, new_start=False)
+        self.consumer.seek(id, offset)
+        self.consumer.resume([id])
 
     def assigned(self, partitions: Sequence[Partition]) -> Mapping[Partition, int]:
         self.recover(at_once=True)

@@ -14,7 +14,7 @@ from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
 
-_RESET: Final = "use kafka-consumer-groups --reset-offsets"
+RESET: Final = "use kafka-consumer-groups --reset-offsets"
 
 
 def load_checkpoints(
@@ -63,7 +63,7 @@ def position_after_loss(node: NodeContext, partition: PartitionState) -> int:
         loss = f"offsets {partition.end} to {earliest - 1} of {id} were deleted before it had settled them"
     else:
         loss = f"its checkpoint {partition.end} is past the end of {id}, which was cut short or made anew"
-    refuse_unless_accepted(node, RecordsGone, loss, f"go on at offset {earliest}", _RESET)
+    refuse_unless_accepted(node, RecordsGone, loss, f"go on at offset {earliest}", RESET)
     return earliest
 
 
@@ -77,7 +77,7 @@ def _first_position(node: NodeContext, partition: Partition) -> Where:
             f"it has run before, but its checkpoint for {partition} is gone (offsets expire, or the group "
             "was deleted)",
             "start from the earliest record",
-            _RESET,
+            RESET,
         )
         return "earliest"
     topic = node.plan.inlets[partition.topic].user_topic

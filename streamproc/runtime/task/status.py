@@ -13,6 +13,7 @@ from streamproc.runtime.core.items import Item, Status
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.executors.executor import Executor
+from streamproc.runtime.task.commit_health import CommitTrouble
 
 _ITEMS_SHOWN: Final = 20
 _TEXT_BYTES: Final = 300
@@ -33,6 +34,7 @@ class TaskStatus:
     restarts: int = 0
     commits: int = 0
     commit_seconds: float = 0.0
+    commit_trouble: CommitTrouble | None = None
     breaker_state: str | None = None
 
 

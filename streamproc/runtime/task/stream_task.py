@@ -14,6 +14,7 @@ from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.operators.calls import Offload
 from streamproc.runtime.task.collect import Collector
+from streamproc.runtime.task.commit_health import CommitHealth
 from streamproc.runtime.task.counts import CommittedCounts
 from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.runtime.task.failures import Failures
@@ -25,6 +26,7 @@ from streamproc.runtime.task.resources import Resources
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.status import TaskStatus, describe_node
 from streamproc.runtime.task.supervisor import Phase, Supervisor
+from streamproc.runtime.task.topic_watch import TopicWatch
 from streamproc.topology.plan import NodePlan
 
 # A record ends a poll at once, but nothing else can. So an idle node polls for longer only as it stays idle.
@@ -45,7 +47,10 @@ class StreamTask:
         self.state = state = TaskState()
         operator, hooks, state.observer, self.executor, offload = assemble(node, state)
         self._counts = CommittedCounts()
-        state.hooks = [self._counts, *hooks]
+        self._health = CommitHealth(node, state)
+        if services.has_topic_ids:
+            hooks = [TopicWatch(node, state, lambda id: self.member.start_over(id)), *hooks]
+        state.hooks = [self._counts, self._health, *hooks]
         try:
             self._connect(operator, offload)
         except BaseException:
@@ -91,6 +96,9 @@ class StreamTask:
                 raise
         except BrokerUnavailable as error:
             self.node.log.warning('node "%s" will try again: %s', self.node.name, error)
+            self._health.failed(str(error))
+        if self.member.broken:
+            self._health.failed(self.member.broken)
         self._publish_status()
 
     def describe(self) -> dict[str, Any]:
@@ -176,6 +184,7 @@ class StreamTask:
             restarts=self.supervisor.restarts,
             commits=self.member.commits,
             commit_seconds=self.member.commit_seconds,
+            commit_trouble=self._health.trouble,
             breaker_state=circuit.state if circuit else None,
         )
 

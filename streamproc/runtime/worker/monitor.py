@@ -12,6 +12,7 @@ from streamproc.metadata import control
 from streamproc.model.records import Partition
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
+from streamproc.runtime.task.commit_health import CommitTrouble
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.readings import node_samples
 from streamproc.runtime.worker.reports import memory_bytes
@@ -22,6 +23,7 @@ from streamproc.topology.plan import NodePlan, Plan
 
 # A loop runs no step, and each of its calls to the broker gives up well before this.
 STUCK_SECONDS = 60.0
+UNREADY_SECONDS = 60.0  # Of failing commits. Far longer than a broker or a leader takes to be replaced.
 _LOOK_SECONDS: Final = 2.0
 
 
@@ -40,6 +42,7 @@ class WorkerMonitor:
         self._services: Services | None = None
         self._tasks: Mapping[str, StreamTask] = {}
         self._seen: dict[str, StreamTask] = {}  # A node that has ended keeps its counters.
+        self._unstarted: dict[str, CommitTrouble] = {}
         self._ends: Mapping[Partition, int] = {}
         self._exported = False
         self._stack = ExitStack()
@@ -62,6 +65,11 @@ class WorkerMonitor:
 
     def started(self, task: StreamTask) -> None:
         self._seen[task.node.name] = task
+        self._unstarted.pop(task.node.name, None)
+
+    def cannot_start(self, name: str, reason: str) -> None:
+        """The node's task could not be made, for want of the broker."""
+        self._unstarted.setdefault(name, CommitTrouble(reason, time.monotonic()))
 
     def watch(self, services: Services, tasks: Mapping[str, StreamTask]) -> None:
         """Takes a thread until the worker stops. `tasks` are those that run at any moment."""
@@ -85,6 +93,9 @@ class WorkerMonitor:
             yield Sample(min(disk_room(folder).free for folder in self._folders), labels)
         elif metric is Metric.HALTED and self._services:
             yield Sample(int(control.HALT in self._services.control.entries), labels)
+        elif metric is Metric.COMMIT_FAILING:
+            for name in self._names:
+                yield Sample(self._failing(name)[0], labels | {"node": name})
         else:
             for task in list(self._seen.values()):
                 yield from node_samples(task, metric, self._ends)
@@ -113,11 +124,21 @@ class WorkerMonitor:
     def _readiness(self) -> tuple[HTTPStatus, bytes]:
         if self._services and self._services.shutdown.requested.is_set():
             return _verdict(["the worker is stopping"])
-        return _verdict([f'node "{name}" is not set up' for name in self._names if not self._is_ready(name)])
+        return _verdict([f'node "{name}" {why}' for name in self._names if (why := self._why_unready(name))])
 
-    def _is_ready(self, name: str) -> bool:
-        task = self._seen.get(name)
-        return task is not None and task.status.ready
+    def _why_unready(self, name: str) -> str | None:
+        task, (seconds, reason) = self._seen.get(name), self._failing(name)
+        if seconds > UNREADY_SECONDS:
+            return f"has been unable to commit for {seconds:.0f} s: {reason}"
+        return None if task and task.status.ready else "is not set up"
+
+    def _failing(self, name: str) -> tuple[float, str]:
+        """For how many seconds the node has been unable to commit, and why."""
+        task, now = self._tasks.get(name), time.monotonic()
+        trouble = task.status.commit_trouble if task else self._unstarted.get(name)
+        if task and now - (ran_at := task.status.ran_at) > STUCK_SECONDS:
+            trouble = CommitTrouble("its loop is stuck", trouble.since if trouble else ran_at)
+        return (trouble.seconds(now), trouble.reason) if trouble else (0, "")
 
     def _metrics(self) -> tuple[HTTPStatus, bytes]:
         return HTTPStatus.OK, metrics.prometheus_page(self.read)

@@ -51,6 +51,8 @@ def prepare(
         control.admit()
         counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
         limits = broker.max_record_bytes(counts.keys() - read_only)
+        compacted = broker.compacted({topic for node in layout.nodes for topic in node.written_topics})
+        has_topic_ids = bool(broker.topic_ids([layout.control_topic]))
     except BaseException:
         control.close()
         raise
@@ -67,4 +69,6 @@ def prepare(
         shutdown.clock,
         shutdown,
         control.canonical_keys,
+        has_topic_ids,
+        compacted,
     ), control

@@ -96,6 +96,7 @@ class Worker:
                 task = StreamTask(self._services, plan)
             except BrokerUnavailable as error:
                 log.warning('node "%s" will try again: %s', plan.name, error)
+                self._monitor.cannot_start(plan.name, str(error))
                 requested.wait(1)
             else:
                 self._serve(task, stood_down)
