@@ -41,6 +41,16 @@ REFUSING = """
         errors.transform("handle", lambda row: len(row["text"])).to_topic(f"{name}-handled")
         return app
 """
+LOOKING_UP = """
+    from streamproc import Topology
+    from streamproc.runtime.task import topic_watch
+
+    def build(params):
+        name, topic_watch._IDS_SECONDS = params["name"], 0.2
+        app = Topology(name)
+        app.topic(f"{name}-flights").lookup("work", app.table(f"{name}-in")).to_topic(f"{name}-out")
+        return app
+"""
 
 
 def make_anew(job, ids):
@@ -76,6 +86,25 @@ def test_a_checkpoint_of_an_earlier_topic_starts_no_item_after_a_restart(job):
     job.finish("--accept-data-loss")
     job.finish()
     assert job.outputs() == [*range(10), *range(100, 115)]
+
+
+def test_a_table_made_anew_fails_its_lookup(job):
+    job.create()
+    job.topics.produce(job.topics.create(job.site.topic("flights")), [1], key="k")
+    worker = job.site.start(job.site.write(LOOKING_UP))
+    job.topics.wait_for(job.output, 1)
+    make_anew(job, [0])
+    assert worker.wait() == 1
+    assert f'table topic "{job.input}" was deleted and made anew' in worker.stderr
+
+
+def test_a_dead_letter_that_cannot_fit_fails_the_node_and_is_not_logged_as_written(job):
+    job.create()
+    job.topics.create(job.dlq, config={"max.message.bytes": "5000"})
+    job.send([{"id": 0, "bad": 1, "noise": Random(1).randbytes(10_000).hex()}])
+    worker = job.start()
+    assert worker.wait() == 1
+    assert "raise its max.message.bytes" in worker.stderr and "dead-lettered" not in worker.stderr
 
 
 def test_a_record_without_a_key_for_a_compacted_output_fails_only_its_item(site):

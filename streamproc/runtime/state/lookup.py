@@ -53,7 +53,7 @@ class TableCopy(CommitHook):
         self._total = self._left = self._unread()
         root = node.services.state_dir
         self._local = LocalState.empty(root / node.layout.stored_name / "table") if root else None
-        self._store = Store(self._local and LocalCopy(self._local, 0))
+        self._store = Store(LocalCopy(self._local, 0) if self._local else None)
 
     def get(self, key: bytes) -> bytes | None:
         stored = self._store.get(pack_key(key))

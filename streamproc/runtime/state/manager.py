@@ -135,7 +135,7 @@ class StateManager(CommitHook):
 
     def _restore(self) -> None:
         for number in list(self._waiting):
-            store = Store(self._local and LocalCopy(self._local, number))
+            store = Store(LocalCopy(self._local, number) if self._local else None)
             self._restorer.add(Restoration(Partition(self._topic, number), store, self._waiting.pop(number)))
         for restoration in self._restorer.advance():
             self._take_over(restoration)

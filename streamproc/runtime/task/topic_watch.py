@@ -82,7 +82,7 @@ class TopicWatch(CommitHook):
 
     def _compare(self, ids: Mapping[str, str]) -> None:
         node, table = self._node, self._table
-        if table in ids and self._ids.get(table, ids[table]) != ids[table]:
+        if table and table in ids and self._ids.get(table, ids[table]) != ids[table]:
             raise NodeFailed(
                 node.name, f'table topic "{table}" was deleted and made anew; run again to load it'
             )
