@@ -1,7 +1,9 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import base64
 import re
 import runpy
+import time
 from pathlib import Path
 
 import pytest
@@ -41,3 +43,14 @@ def test_links_within_the_project_lead_to_a_file_and_a_heading(page):
 def test_the_reference_has_every_public_name():
     named = re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text())
     assert {*streamproc.__all__, *testing.__all__} <= set(named)
+
+
+def test_the_msk_sample_gives_a_signed_token_that_expires_in_minutes(tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-id")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-word")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    [code] = [code for code in SAMPLES.values() if "MSKAuthTokenProvider" in code]
+    (tmp_path / "msk.py").write_text(code)
+    token, expires_at = runpy.run_path(str(tmp_path / "msk.py"))["fetch"]("eu-west-1")
+    assert base64.urlsafe_b64decode(token + "==").startswith(b"https://kafka.eu-west-1.amazonaws.com")
+    assert 0 < expires_at - time.time() <= 900

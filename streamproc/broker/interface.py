@@ -106,7 +106,7 @@ class Consumer(Reader, Protocol):
         """
 
     def pause(self, partitions: Collection[Partition]) -> None:
-        """`poll` returns no more of their records. Never blocks or raises."""
+        """`poll` returns no more of their records. For a task's backpressure. Never blocks or raises."""
 
     def resume(self, partitions: Collection[Partition]) -> None:
         """Go on right after the last record that `poll` returned. Never blocks or raises."""
@@ -135,6 +135,9 @@ class Producer(Protocol):
     def reset(self) -> None:
         """Abort what is uncommitted and be ready to write again, with a new client if need be.
 
+        A task calls it after `WriteFailed`. A new client takes the transactional id back, so a worker that
+        was put out is kept from committing only by the offsets in its transactions.
+
         On return, a commit whose outcome was unknown has either happened or never will. In an outage it
         blocks for some 20 s and raises `BrokerUnavailable`, and can then be called again.
         """
@@ -155,26 +158,36 @@ class Broker(Protocol):
         """For messages: the bootstrap servers, or the embedded log's file. Never blocks."""
 
     def partition_counts(self, topics: Collection[str]) -> dict[str, int]:
-        """Topics that do not exist are left out, and not created."""
+        """Topics that do not exist are left out, and not created. Asked by a starting worker or a command."""
 
     def create_topics(self, specs: Collection[TopicSpec]) -> None:
-        """Create those that are missing, and return once they can be used. Called as a worker starts."""
+        """Create those that are missing, and return once they can be used.
+
+        Called as a worker starts, and by commands that write. A setting that the log refuses is given up with
+        a warning if no data depends on it, and else raises `BrokerError`.
+        """
 
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
-        """The largest `record_size` that each topic and our producer are sure to take."""
+        """The largest `record_size` that each topic and our producer are sure to take.
+
+        Asked as a worker starts, and by commands that write.
+        """
 
     def takes_compressed(self, topic: str, row: Row, limit: int) -> bool:
         """Whether compression brings a larger row within `limit`, which is at most `max_record_bytes`.
 
         If so, this broker's producers can write it there. Asks the log nothing, and takes as long as
-        compressing does. Call it only after `max_record_bytes` for that topic.
+        compressing does. Whoever is about to write calls it, after `max_record_bytes` for that topic.
         """
 
     def compacted(self, topics: Collection[str]) -> set[str]:
-        """Those of the topics that take only records with a key."""
+        """Those of the topics that take only records with a key. A worker asks about its outputs."""
 
     def topic_ids(self, topics: Collection[str]) -> dict[str, str]:
-        """A topic that is deleted and made anew gets another. Those that have none are left out."""
+        """A topic that is deleted and made anew gets another. Those that have none are left out.
+
+        A worker asks about its inputs.
+        """
 
     def offsets(self, partitions: Collection[Partition], where: Where) -> dict[Partition, int]:
         """Where each partition begins or ends: for first positions, restores and lag."""
@@ -207,12 +220,15 @@ class Broker(Protocol):
         """
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:
-        """Read outside any group. Each partition reports `caught_up`, even an empty one. Does not wait."""
+        """Read outside any group. Each partition reports `caught_up`, even an empty one.
+
+        Called on the thread that will poll it, and does not wait for the log.
+        """
 
     def producer(self, transactional_id: str | None) -> Producer:
         """With an id, this fences every earlier producer of that id and aborts its transaction.
 
-        That blocks and raises as `Producer.reset` does.
+        Called on the thread that will write, as a task starts. It blocks and raises as `Producer.reset` does.
         """
 
     def close(self) -> None:

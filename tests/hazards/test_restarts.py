@@ -12,7 +12,7 @@ from tests.support.workers import Site
 
 @pytest.fixture
 def cluster(tmp_path):
-    """Three brokers: Kafka 4.4 can lose the marker of a partition without a leader (docs/guarantees.md)."""
+    """Three brokers, so that leaders move when one dies."""
     with KafkaCluster(tmp_path / "kafka", nodes=3) as cluster:
         yield cluster
 

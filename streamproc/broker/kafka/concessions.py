@@ -37,7 +37,7 @@ _CONCESSIONS = (
     Concession(
         "max.message.bytes",
         8 << 20,
-        "it is 8 MiB, so a larger record cannot be passed between nodes or kept whole as a dead letter",
+        "it is 8 MiB, so a larger record may not fit between nodes or in a dead letter",
     ),
 )
 
