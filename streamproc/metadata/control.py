@@ -40,6 +40,11 @@ def ran_key(node: str, topic: str) -> str:
     return f"ran/{node}/{topic}/"
 
 
+def late_key(node: str) -> str:
+    """The node's last report of late items."""
+    return f"late/{node}"
+
+
 def control_row(key: str, entry: Mapping[str, Any] | None) -> Row:
     """`None` deletes the key."""
     return None if entry is None else orjson.dumps({"v": VERSION, **entry}), key.encode(), 0, None

@@ -82,6 +82,7 @@ def drop(target: Target, node: NodeLayout, by: str) -> str:
     topics = [node.in_topic, node.changelog_topic] if node.has_changelog else [node.in_topic]
     broker.delete(node.group, topics)
     keys = [dropped_key(node.stored_name), control.pause_key(node.stored_name)]
+    keys.append(control.late_key(node.stored_name))
     keys += [key for key in steering if key.startswith(f"ran/{node.stored_name}/")]
     rows = [control_row(key, None) for key in keys if key in steering]
     if retired:

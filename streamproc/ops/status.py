@@ -16,6 +16,7 @@ from streamproc.progress.checkpoint import Checkpoint
 from streamproc.topology.layout import Layout, NodeLayout
 
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.
+_LATE_NOTED_SECONDS: Final = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class NodeStatus:
     counts: Mapping[Outcome, int]
     held: str | None  # Why an operator or a halt keeps it from consuming.
     reports: Mapping[str, Entry]  # What each live worker says of this node.
+    last_late: Entry | None = None  # Its last report of late items.
 
     @property
     def read(self) -> int:
@@ -49,6 +51,8 @@ class NodeStatus:
         notes = [note for report in self.reports.values() for note in report.get("notes", ())]
         if self.lag and not self.reports and not self.held:
             notes.append("input is waiting, and no worker is running this node")
+        if self.last_late and time.time() - self.last_late["time"] < _LATE_NOTED_SECONDS:
+            notes += self.last_late["notes"]
         return list(dict.fromkeys(notes))
 
     def to_json(self) -> dict[str, Any]:
@@ -63,6 +67,7 @@ class NodeStatus:
             "waiting_retry": self.total("waiting_retry"),
             "waiting": self.waiting,
             "notes": self.notes,
+            "last_late": self.last_late,
             "workers": self.reports,
         }
 
@@ -96,7 +101,8 @@ class StatusReader:
             lag = _lag(broker, partitions, checkpoints) if partitions else 0
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             held = steering.why_held(node.stored_name) if steering else None
-            nodes.append(NodeStatus(node, lag, _counts(checkpoints), held, said))
+            late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
+            nodes.append(NodeStatus(node, lag, _counts(checkpoints), held, said, late))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:

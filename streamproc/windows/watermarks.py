@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
+from streamproc.model.envelope import Envelope
 from streamproc.windows.assigners import Session, Window
 from streamproc.windows.event_time import EventTime
 
 NEVER: Final = -1  # Before every event time: no window ends by then.
 
+KEY_BYTES: Final = 64  # Of a mover's key.
+
+_MOVER_CHARACTERS: Final = 170
 _FIRST_LETTER: Final = ord("#")
 _SAVED_CHARACTERS: Final = 800  # A checkpoint has little room.
 _TIMES_KEPT: Final = (16, 4, 1)  # How many different times to keep for one writer, as that room allows.
@@ -22,19 +26,50 @@ class Progress(NamedTuple):
     idle: bool = False  # Then `time` follows the clock.
 
 
+class Mover(NamedTuple):
+    """The record that took a watermark to where it is. Times are in milliseconds."""
+
+    place: str = ""  # Its partition or its source. Empty if no record did it.
+    offset: int | None = None
+    key: str | None = None  # Its start.
+    time: int = NEVER
+    ahead: int = 0  # Of the clock, when it was read.
+    allowed: int = 0  # The `max_out_of_orderness` there.
+    forced_by: str = ""  # The option that moved the watermark without it, or let it pass a partition.
+
+    @classmethod
+    def of(
+        cls, place: object, offset: int | None, key: bytes | None, time: int, rules: EventTime, now: float
+    ) -> "Mover":
+        shown = None if key is None else key[:KEY_BYTES].decode(errors="backslashreplace")
+        return cls(str(place), offset, shown, time, time - round(now * 1000), rules.out_of_orderness_ms)
+
+    def save(self) -> list[Any]:
+        """Short enough for a checkpoint, if need be without its key and the start of its place."""
+        fits = len(json.dumps(self)) <= _MOVER_CHARACTERS
+        return list(self if fits else self._replace(place=ascii(self.place)[1:-1][-80:], key=None))
+
+
+IDLENESS: Final = Mover(forced_by="idle_timeout")
+FLUSH: Final = Mover(forced_by="--flush")
+
+
 class Watermark(NamedTuple):
     writer: str  # A node, with the topic that it reads if that is the user's.
     partition: int
     partitions: int  # How many the writer has, so that the reader waits for those it has not heard of.
     progress: Progress
+    mover: Mover | None = None
 
-    def to_json(self) -> list[Any]:
-        return [self.writer, self.partition, self.partitions, *self.progress]
+    def to_envelope(self) -> Envelope:
+        envelope: Envelope = {"mark": [self.writer, self.partition, self.partitions, *self.progress]}
+        return envelope | {"mover": list(self.mover)} if self.mover else envelope
 
     @classmethod
-    def from_json(cls, fields: list[Any]) -> "Watermark":
-        writer, partition, partitions, *progress = fields
-        return cls(writer, partition, partitions, Progress(*progress))
+    def from_envelope(cls, envelope: Envelope) -> "Watermark":
+        writer, partition, partitions, *progress = envelope["mark"]
+        mover = Mover(*envelope["mover"]) if "mover" in envelope else None
+        return cls(writer, partition, partitions, Progress(*progress), mover)
 
 
 class Ends:
@@ -75,15 +110,20 @@ class Origin:
         self._ends = ends
         self._by_clock: int | None = None
         self._position = -1
+        self._mover: Mover | None = None
 
     def progress(self) -> Progress:
         if self._by_clock is None:
             return Progress(self.time)
         return Progress(max(self.time, self._by_clock), idle=True)
 
-    def passed(self, time: int) -> None:
-        """An item of this event time has settled, as have all before it."""
-        self.time = max(self.time, time - self.rules.out_of_orderness_ms)
+    def mover(self) -> Mover | None:
+        return IDLENESS if self._by_clock is not None and self._by_clock > self.time else self._mover
+
+    def passed(self, item: Mover) -> None:
+        """This item has settled, as have all before it."""
+        if (time := item.time - self.rules.out_of_orderness_ms) > self.time:
+            self.time, self._mover = time, item
 
     def observe(self, now: float, position: int, *, drained: bool) -> None:
         """Idle is a partition that has had no lag, and has stayed at one position, for the timeout."""
@@ -104,6 +144,7 @@ class Upstream:
 
     def __init__(self, writers: Iterable[str], saved: dict[str, Any] | None = None) -> None:
         self._watermarks = {writer: [Progress()] for writer in writers}
+        self._movers: dict[tuple[str, int], Mover | None] = {}
         for writer, (kinds, letters) in (saved or {}).items():
             if writer in self._watermarks:
                 known = [Progress(time, bool(idle)) for time, idle in kinds]
@@ -122,11 +163,21 @@ class Upstream:
                 max(watermark.partitions, watermark.partition + 1) - len(partitions)
             )
             partitions[watermark.partition] = watermark.progress
+            self._movers[watermark.writer, watermark.partition] = watermark.mover
 
     def progress(self) -> Progress:
         watermarks = [watermark for partitions in self._watermarks.values() for watermark in partitions]
         active = [watermark for watermark in watermarks if not watermark.idle]
         return Progress(min(active or watermarks).time, idle=not active)
+
+    def mover(self) -> Mover | None:
+        """That of the slowest partition, as no other decides."""
+        if (slowest := self.slowest()) is None:
+            return IDLENESS
+        time, mover = self.progress().time, self._movers.get(slowest)
+        if any(each.time < time for partitions in self._watermarks.values() for each in partitions):
+            return (mover or IDLENESS)._replace(forced_by=IDLENESS.forced_by)
+        return mover
 
     def slowest(self) -> tuple[str, int] | None:
         """The writer and partition that hold the watermark where it is."""

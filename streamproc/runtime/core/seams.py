@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Protocol
 
-from streamproc.model.envelope import is_watermark
+from streamproc.model.envelope import Envelope, is_watermark
 from streamproc.model.records import Message
 from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
@@ -63,7 +63,7 @@ class CommitHook:
         """How many more items may settle before the dispatcher has to ask again."""
         return None
 
-    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
+    def on_watermark(self, partition: PartitionState, watermark: Envelope) -> None:
         """A watermark has come, and everything before it in the partition has settled."""
 
     def settled(self, item: Item, result: Result) -> None:

@@ -7,7 +7,7 @@ from streamproc.model.envelope import seal
 from streamproc.model.records import Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.event_time import routes
-from streamproc.windows.watermarks import Ends, Progress, Watermark
+from streamproc.windows.watermarks import Ends, Mover, Progress, Watermark
 
 # Keys of a checkpoint's `extra`.
 TIME: Final = "time"  # The `Progress` of a partition whose watermark starts in this node.
@@ -31,7 +31,7 @@ class WatermarkEmitter:
         self._partition = partition
         self._said = dict.fromkeys(readers, said)
 
-    def emit(self, progress: Progress) -> bool:
+    def emit(self, progress: Progress, mover: Mover | None) -> bool:
         """Returns whether it was news to anyone."""
         news = [
             topic
@@ -42,8 +42,8 @@ class WatermarkEmitter:
             return False
         node, (read, number) = self._node, self._partition
         counts = node.services.partition_counts
-        watermark = Watermark(routes.writer_name(node.plan, read), number, counts[read], progress)
-        rows = [(None, None, 0, seal({"mark": watermark.to_json()}))]
+        watermark = Watermark(routes.writer_name(node.plan, read), number, counts[read], progress, mover)
+        rows = [(None, None, 0, seal(watermark.to_envelope()))]
         for topic in news:
             self._said[topic] = progress
             for place in range(counts[topic]):

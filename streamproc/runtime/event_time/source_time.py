@@ -13,10 +13,10 @@ from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.emitter import TIME, WatermarkEmitter, watermark_readers
-from streamproc.runtime.event_time.stamps import Stamper
+from streamproc.runtime.event_time.stamps import Stamper, present
 from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime
-from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress
+from streamproc.windows.watermarks import NEVER, Ends, Mover, Origin, Progress
 
 
 class SourceTime(CommitHook):
@@ -49,18 +49,26 @@ class SourceTime(CommitHook):
         if self._held and rows:
             _, origin, emitter = self._held
             self._chunks += 1
-            highest = NEVER
+            watermark, top = origin.time, None
+            allowed = self._rules.out_of_orderness_ms
             for place, row in enumerate(rows):
                 if row is None or row[0] is None or (row[3] and row[3][0][0] == ENVELOPE):
                     continue  # It has no event time.
-                if row[2] > highest:
-                    origin.passed(highest := row[2])
-                if row[2] < origin.time and emitter.owes_watermark_before(row[2], origin.time):
+                if row[2] - allowed > watermark:
+                    watermark, top = row[2] - allowed, row
+                elif row[2] < watermark and emitter.owes_watermark_before(row[2], watermark):
                     write(slice(start, place))
-                    emitter.emit(Progress(origin.time))
+                    self._pass(origin, top)
+                    emitter.emit(Progress(origin.time), origin.mover())
                     self._task.outbox.fence()
                     start = place
+            self._pass(origin, top)
         write(slice(start, None))
+
+    def _pass(self, origin: Origin, row: Row | None) -> None:
+        if row:
+            place, now = f'source "{self._node.name}"', present(self._node.clock)
+            origin.passed(Mover.of(place, None, row[1], row[2], self._rules, now))
 
     def assigned(self, partition: PartitionState) -> None:
         if self._readers:
@@ -85,7 +93,7 @@ class SourceTime(CommitHook):
     def prepare(self) -> None:
         if self._held:
             partition, origin, emitter = self._held
-            emitter.emit(origin.progress())
+            emitter.emit(origin.progress(), origin.mover())
             partition.save(TIME, [origin.time, int(origin.progress().idle)])
 
     def report(self) -> Mapping[str, Any]:

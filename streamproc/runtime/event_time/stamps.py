@@ -12,6 +12,11 @@ from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime, to_milliseconds
 
 
+def present(clock: Clock) -> float:
+    """What an event time may be ahead of. A test's clock may stand at 0 while its data is of today."""
+    return max(clock.now(), time.time())
+
+
 class Stamper:
     """For any thread. `annotation` is the type that the values given to it were decoded into."""
 
@@ -38,7 +43,6 @@ class Stamper:
         return timestamp
 
     def check(self, timestamp: int) -> None:
-        # A test's clock may stand at 0 while its data is of today.
-        self.horizon = self.rules.horizon(max(self._clock.now(), time.time()))
+        self.horizon = self.rules.horizon(present(self._clock))
         if not 0 <= timestamp <= self.horizon:
             raise self.rules.refusal(timestamp)

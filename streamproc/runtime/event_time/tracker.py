@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from operator import itemgetter
 from typing import Any, Final
 
+from streamproc.model.envelope import Envelope
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item
@@ -13,10 +15,12 @@ from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook, EndBatch, Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.emitter import TIME, WATERMARKS, WatermarkEmitter, watermark_readers
-from streamproc.runtime.event_time.stamps import Stamper
-from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
+from streamproc.runtime.event_time.stamps import Stamper, present
+from streamproc.windows.watermarks import KEY_BYTES, NEVER, Ends, Mover, Origin, Progress, Upstream, Watermark
 
 _MOST_PEAKS: Final = 10_000
+
+Peak = tuple[int, int, bytes | None]  # An item's offset, time and key.
 
 
 class Entry:
@@ -26,17 +30,22 @@ class Entry:
         self.origin = origin
         self.emitter = emitter
         self.highest = NEVER  # Of all that has been stamped, settled or not.
-        self.peaks: deque[tuple[int, int]] = deque()  # Each item that raised it, as offset and time.
+        self.peaks: deque[Peak] = deque()  # Each item that raised it.
         # No lock: the executor appends to `peaks` and sets these two, and the loop pops and clears.
         self.waited_at = -1  # The offset of the last straggler that waited for a watermark.
         self.urgent = False
-        self._ahead: list[tuple[int, int]] = []  # Peaks that the checkpoint has yet to pass.
+        self._ahead: list[Peak] = []  # Peaks that the checkpoint has yet to pass.
 
-    def catch_up(self, checkpoint: int) -> None:
+    def catch_up(self, partition: PartitionState, now: float) -> None:
+        checkpoint = partition.window.offset
         ahead = self._ahead + [self.peaks.popleft() for _ in range(len(self.peaks))]
         if ahead:
-            self.origin.passed(max((time for offset, time in ahead if offset < checkpoint), default=NEVER))
-            ahead = [peak for peak in ahead if peak[0] >= checkpoint]
+            if passed := [peak for peak in ahead if peak[0] < checkpoint]:
+                offset, time, key = max(passed, key=itemgetter(1))
+                self.origin.passed(Mover.of(partition.id, offset, key, time, self.origin.rules, now))
+            ahead = [
+                (offset, time, key and key[:KEY_BYTES]) for offset, time, key in ahead if offset >= checkpoint
+            ]
             # Behind a stuck item they pile up. Forgetting some only makes the watermark's steps larger.
             self._ahead = ahead[::-2][::-1] if len(ahead) > _MOST_PEAKS else ahead
 
@@ -96,20 +105,20 @@ class EventTimeTracker(CommitHook):
     def next_at(self) -> float | None:
         return min(filter(None, (entry.origin.next_at for entry in self._entries.values())), default=None)
 
-    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
+    def on_watermark(self, partition: PartitionState, watermark: Envelope) -> None:
         if partition in self._relays:
             upstream, emitter = self._relays[partition]
-            upstream.note(Watermark.from_json(watermark))
+            upstream.note(Watermark.from_envelope(watermark))
             self._heard[partition] = None
             if upstream.single:  # With more writers, once a commit is enough, and watermarks do not multiply.
-                emitter.emit(upstream.progress())
+                emitter.emit(upstream.progress(), upstream.mover())
 
     def prepare(self) -> None:
         for partition, entry in self._entries.items():
             self._emit(partition, entry)
         while self._heard:
             upstream, emitter = self._relays[partition := self._heard.popitem()[0]]
-            emitter.emit(upstream.progress())
+            emitter.emit(upstream.progress(), upstream.mover())
             partition.save(WATERMARKS, upstream.save())
 
     def report(self) -> Mapping[str, Any]:
@@ -134,9 +143,9 @@ class EventTimeTracker(CommitHook):
     def _emit(self, partition: PartitionState, entry: Entry) -> None:
         if not partition.key_queues.in_batch:  # Or what came before the straggler may have yet to settle.
             entry.urgent = False
-        entry.catch_up(partition.window.offset)
+        entry.catch_up(partition, present(self._node.clock))
         progress = entry.origin.progress()
-        entry.emitter.emit(progress)
+        entry.emitter.emit(progress, entry.origin.mover())
         partition.save(TIME, [entry.origin.time, int(progress.idle)])
 
     def _stamp(self, partition: PartitionState, message: Message, value: Any) -> int:
@@ -147,7 +156,7 @@ class EventTimeTracker(CommitHook):
         if entry := self._entries.get(partition):
             if time > entry.highest:
                 entry.highest = time
-                entry.peaks.append((message.offset(), time))
+                entry.peaks.append((message.offset(), time, message.key()))
             elif (
                 time < (watermark := entry.highest - stamper.rules.out_of_orderness_ms)
                 and self._batch

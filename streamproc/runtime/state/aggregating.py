@@ -33,6 +33,7 @@ class Aggregating(WindowedOperator):
         add, watermark, latest = draft.add, go.watermark, NEVER
         allowed = self.own_time.out_of_orderness_ms if self.own_time else None
         stage = "decode"
+        top: Message | None = None  # The record at `latest`, if it has moved the watermark.
         try:
             for message in messages:
                 stage, data, written = "decode", message.value(), None
@@ -57,13 +58,17 @@ class Aggregating(WindowedOperator):
                     append(PROCESSED)
                 else:
                     stage = "encode"
-                    append(self.late(partition, message, time))
+                    if top is not None and not go.first_late:
+                        self.note_mover(go, top, latest)
+                    append(self.late(go, message, time, watermark))
                 if time > latest and allowed is not None:
                     latest = time
                     if time - allowed > watermark:
-                        watermark = time - allowed
+                        watermark, top = time - allowed, message
             stage = "state"
-            go.changes, go.latest = draft.changes(), latest
+            go.changes = draft.changes()
+            if top is not None:
+                self.note_mover(go, top, latest)
         finally:
             go.stage = stage
 

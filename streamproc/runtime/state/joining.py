@@ -48,7 +48,7 @@ class Joining(WindowedOperator):
             go.stage = "encode"
             matches = draft.add(SIDES.index(envelope["side"]), message.key(), time, go.watermark, data)
             if matches is None:
-                go.results.append(self.late(partition, message, time))
+                go.results.append(self.late(go, message, time, go.watermark))
             elif matches:
                 writes = [write for match in matches for write in self._emit(match)]
                 weight += sum(weight_of_row(row) for _, row in writes)

@@ -15,7 +15,8 @@ from streamproc.runtime.core.outputs import Carried, written_key
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Observer, Operator
 from streamproc.runtime.event_time import routes
-from streamproc.runtime.event_time.stamps import Stamper
+from streamproc.runtime.event_time.lateness import Late, LateReporter
+from streamproc.runtime.event_time.stamps import Stamper, present
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowing import PartitionWatermark, Windowing
@@ -23,7 +24,7 @@ from streamproc.topology.graph import LATE, MAIN
 from streamproc.windows.event_time import EventTime
 from streamproc.windows.layout import Changes, check_sizes
 from streamproc.windows.values import StateError
-from streamproc.windows.watermarks import NEVER
+from streamproc.windows.watermarks import Mover
 
 _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
 
@@ -35,9 +36,12 @@ class Pass:
     partition: PartitionState
     store: Store
     watermark: int
+    mover: Mover | None  # The watermark's, as the pass begins.
     results: list[Result] = field(default_factory=list)  # One for each record, as far as it has come.
     changes: Changes = field(default_factory=dict)
-    latest: int = NEVER  # The highest event time.
+    latest: Mover | None = None  # The record that has moved the watermark furthest, if any has.
+    first_late: Late | None = None
+    late_count: int = 0
     stage: str = "decode"  # What was being done, if it has raised.
 
 
@@ -61,7 +65,9 @@ class WindowedOperator(Operator):
         # Refusing an item is better than a window whose result cannot be written.
         limits = (outlet.limit - _RESULT_ROOM for outlet in node.outputs.ports.get(MAIN, ()))
         self._entry_limit = min([self._manager.entry_limit, *limits])
-        self.hooks = [self._windowing, self._manager]  # Closing changes what the manager then logs.
+        self._reporter = LateReporter(node, task)
+        # Closing changes what the manager then logs.
+        self.hooks = [self._windowing, self._manager, self._reporter]
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
         """Fill in the pass. It may stop short, as it must at a watermark."""
@@ -86,8 +92,18 @@ class WindowedOperator(Operator):
             batch.failure = Continuation(Item(batch.partition, messages[len(results)]))
             batch.failure.fail(*failure)
 
-    def late(self, partition: PartitionState, message: Message, time: int) -> Result:
-        item = Item(partition, message)
+    def note_mover(self, go: Pass, message: Message, time: int) -> None:
+        """This record has moved a watermark that starts here."""
+        assert self.own_time
+        now, offset = present(self.node.clock), message.offset()
+        go.latest = Mover.of(go.partition.id, offset, message.key(), time, self.own_time, now)
+
+    def late(self, go: Pass, message: Message, time: int, watermark: int) -> Result:
+        item = Item(go.partition, message)
+        go.first_late = go.first_late or Late(
+            item.partition.id, item.offset, time, watermark, go.latest or go.mover
+        )
+        go.late_count += 1
         inlet = self.node.inlets.of(item)
         carried = Carried(
             written_key(item.envelope) or message.key(), time or 1, item.headers, inlet.key_codec
@@ -115,7 +131,7 @@ class WindowedOperator(Operator):
         with suppress(_Gone):
             store, current = self._state_of(partition)
             while messages:
-                go = Pass(partition, store, current.time)
+                go = Pass(partition, store, current.time, current.mover)
                 try:
                     self.take(go, messages)
                     go.stage = "state"
@@ -130,10 +146,17 @@ class WindowedOperator(Operator):
                         failure = None if messages else (error, go.stage)
                     continue
                 if go.results:  # The loop takes them all at once.
-                    apply: Callable[[], None] = partial(_apply, store, current, go.changes, go.latest)
+                    apply: Callable[[], None] = partial(self._apply, current, replace(go, results=[]))
                     go.results[-1] = go.results[-1]._replace(apply=apply)
                 return go.results, failure if len(go.results) == len(messages) else None
         return [], failure
+
+    def _apply(self, current: PartitionWatermark, go: Pass) -> None:
+        go.store.update(go.changes)
+        if go.latest:
+            current.passed(go.latest)
+        if go.first_late:
+            self._reporter.note(go.first_late, go.late_count)
 
     def _state_of(self, partition: PartitionState) -> tuple[Store, PartitionWatermark]:
         try:
@@ -161,8 +184,3 @@ class WindowedOperator(Operator):
 
 class _Gone(Exception):
     """The partition was given up while its job was on the way."""
-
-
-def _apply(store: Store, current: PartitionWatermark, changes: Changes, latest: int) -> None:
-    store.update(changes)
-    current.passed(latest)

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, Final
 
 from streamproc.metadata.extra import BUSY, FLUSHED
+from streamproc.model.envelope import Envelope
 from streamproc.model.errors import CodecUnavailable
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Write
@@ -17,8 +18,10 @@ from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.windows.assigners import Session
 from streamproc.windows.layout import ABSENT, WINDOW, WINDOWS_END, time_of, window_prefix
-from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
+from streamproc.windows.watermarks import FLUSH, NEVER, Ends, Mover, Origin, Progress, Upstream, Watermark
 
+_MOVER: Final = "mover"  # In a checkpoint's `extra`: the watermark, then its mover.
+_CROWDED_CHARACTERS: Final = 400  # Saved watermarks longer than this leave no room for it.
 _SLICE: Final = 5000  # The entries to close in one `run_once`.
 
 # What a window's entry comes to. It gets the store, the entry and its value.
@@ -35,21 +38,29 @@ class PartitionWatermark:
         self.source = source
         self.emitter = emitter
         self.time, self.idle = saved
+        # An older release leaves a saved mover as it is, while it moves the watermark.
+        moved_to, *mover = home.extra.get(_MOVER, [None])
+        self.mover = Mover(*mover) if moved_to == self.time else None
         self.closing = bool(home.extra.get(BUSY))  # Windows that have closed are still in the store.
         self.flushing = False
         self.closed_to = self.time  # The watermark when they were last looked for.
         self.cursor = WINDOW  # No entry lies before it, only deletions, which are slow to pass over.
 
-    def passed(self, time: int) -> None:
-        """Items have settled, the latest of them at this time."""
+    def passed(self, latest: Mover) -> None:
+        """Items have settled, and this one has the highest event time."""
         if isinstance(self.source, Origin):
-            self.source.passed(time)
-            self.time = max(self.time, self.source.time)
+            self.source.passed(latest)
+            self.move_to(self.source.time, latest)
+
+    def move_to(self, time: int, mover: Mover | None) -> None:
+        if time > self.time:
+            self.time, self.mover = time, mover
 
     def follow_source(self) -> None:
         time, idle = self.source.progress()
         if time > self.time or idle != self.idle:
-            self.time, self.idle = max(time, self.time), idle
+            self.move_to(time, self.source.mover())
+            self.idle = idle
             self.home.request_commit()
 
 
@@ -116,10 +127,10 @@ class Windowing(CommitHook):
         )
         return min(filter(None, (self._resume_at, *(origin.next_at for origin in origins))), default=None)
 
-    def on_watermark(self, partition: PartitionState, watermark: Any) -> None:
+    def on_watermark(self, partition: PartitionState, watermark: Envelope) -> None:
         current = self.watermarks[partition.id.number]
         if isinstance(current.source, Upstream):
-            current.source.note(Watermark.from_json(watermark))
+            current.source.note(Watermark.from_envelope(watermark))
             current.follow_source()
         self._task.wake.set()
 
@@ -154,10 +165,14 @@ class Windowing(CommitHook):
                     self._close(number, current)
             progress = Progress(current.time, current.idle)
             if not current.closing:
-                current.emitter.emit(self._onward(progress))
+                current.emitter.emit(self._onward(progress), current.mover)
             if home.changed and isinstance(current.source, Upstream):
                 home.save(WATERMARKS, current.source.save())
             home.save(TIME, [progress.time, int(progress.idle)])
+            if home.changed:
+                crowded = len(str(home.extra.get(WATERMARKS))) > _CROWDED_CHARACTERS
+                mover = None if crowded else current.mover
+                home.save(_MOVER, mover and [current.time, *mover.save()])
             home.save(BUSY, int(current.closing))
 
     def report(self) -> Mapping[str, Any]:
@@ -200,7 +215,7 @@ class Windowing(CommitHook):
         else:
             current.closing = False
         if count:  # A flush moves time on only as far as the windows that it closes.
-            current.time = max(current.time, time_of(current.cursor))
+            current.move_to(time_of(current.cursor), FLUSH)
         if not current.closing:
             current.closed_to = current.time
             if current.flushing:

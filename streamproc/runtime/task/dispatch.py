@@ -167,7 +167,7 @@ class Dispatcher:
             item = Item(partition, message)
             if is_watermark(item.envelope):
                 window.enter(item.offset)
-                partition.watermarks.append((item.offset, item.envelope["mark"]))
+                partition.watermarks.append((item.offset, item.envelope))
                 self._task.wake.set()
             elif partition.detector.is_poison_pill(item.offset):
                 self._fail_poison_pill(item, now)
