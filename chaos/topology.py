@@ -43,8 +43,7 @@ def build(params: Mapping[str, str]) -> Topology:
         "enrich",
         enrich,
         concurrency=20,
-        # Enough to outlast an outage, which looks like their own fault to flaky orders with no other traffic.
-        item_retry=ItemRetry(max_retries=20, backoff=Backoff.exponential(0.05, max_delay=1)),
+        item_retry=ItemRetry(max_retries=5, backoff=Backoff.exponential(0.05, max_delay=1)),
         breaker=Breaker(name, consecutive_failures=5, open_duration=0.5, when_open="pause", max_pause=None),
         on_item_failure="dead_letter",
     )

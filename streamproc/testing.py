@@ -104,11 +104,21 @@ class Driver:
             self._settle()
 
     def flush(self) -> None:
-        """Close every open window, as the end of input does."""
+        """Do as the end of input does: close every open window, and judge the suspects that are left."""
         for node in self._plan.layout.nodes:
             partitions = partitions_of(node.topics, self._services.partition_counts)
-            self._services.flushes.request(node.name, self._broker.offsets(partitions, "end"))
+            self._services.flushes.request(node.name, ends := self._broker.offsets(partitions, "end"))
+            self._services.input_ends.request(node.name, ends)
             self._settle()
+            self._services.input_ends.withdraw(node.name)
+
+    def close_breaker(self, name: str) -> None:
+        """Do as `streamproc breaker close` does."""
+        circuits = (task.gate.circuit for task in self._tasks if task.node.layout.breaker == name)
+        if (circuit := next(circuits, None)) is None:
+            raise DefinitionError(f'topology "{self._plan.layout.name}" runs no node with breaker "{name}"')
+        circuit.close_by_order(self.clock.time)
+        self._settle()
 
     def read(self, topic: str) -> list[Record[Any]]:
         """All that a topic holds, decoded, partition by partition."""
@@ -136,6 +146,11 @@ class Driver:
         checkpoints = read_checkpoints(self._broker, layout, partitions).values()
         counts: Counter[Outcome] = sum((Counter(each.counts) for each in checkpoints), Counter())
         return {"read": counts.total(), **{outcome.value: counts[outcome] for outcome in Outcome}}
+
+    def suspects(self, node: str) -> int:
+        """How many of the node's items are out of retries, and not yet known to be bad."""
+        self._plan.layout.node(node)
+        return sum(task.describe()["suspects"] for task in self._tasks if task.node.name == node)
 
     @property
     def halted(self) -> str | None:

@@ -9,6 +9,10 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
+import pytest
+
+from localservices import PostgresServer
 from streamproc import Record
 from streamproc.testing import Driver
 
@@ -98,3 +102,52 @@ def test_the_mirror_in_the_connectors_page_keeps_order_and_deletes_through_an_ou
         database.rollback()
         driver.advance(120)
         assert database.execute("SELECT * FROM customers").fetchall() == [(2, "new")]
+
+
+def postgres_mirror(dsn, folder, monkeypatch):
+    _, section = (ROOT / "docs/connectors.md").read_text().split("## Changes into a database")
+    monkeypatch.setenv("SHOP_DSN", dsn)
+    with psycopg.connect(dsn) as database:
+        database.execute("CREATE TABLE customers (id INTEGER PRIMARY KEY, email TEXT)")
+    (folder / "mirror.py").write_text(blocks(section)[1][1])
+    return Driver(runpy.run_path(folder / "mirror.py")["app"])
+
+
+def change(driver, number, email):
+    driver.send("shop.customers", {"after": email and {"id": number, "email": email}}, key={"id": number})
+    driver.advance(1)
+
+
+def customers(dsn):
+    with psycopg.connect(dsn) as database:
+        return dict(database.execute("SELECT * FROM customers"))
+
+
+@pytest.mark.parametrize("later", [1, 8], ids=["quiet", "busy"])
+def test_the_postgres_mirror_recovers_from_a_lost_connection(
+    postgres_dsn, unique, tmp_path, monkeypatch, later
+):
+    dsn = psycopg.conninfo.make_conninfo(postgres_dsn, dbname=unique)
+    with psycopg.connect(postgres_dsn, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {unique}")
+        with postgres_mirror(dsn, tmp_path, monkeypatch) as driver:
+            change(driver, 0, "first")
+            cut = "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE datname = %s"
+            assert (True,) in admin.execute(cut, [unique]).fetchall()
+            for number in range(later):
+                change(driver, number, "later")
+            assert driver.counts("apply")["read"] == 1
+            driver.advance(60)
+            assert customers(dsn) == dict.fromkeys(range(later), "later")
+        admin.execute(f"DROP DATABASE {unique}")
+
+
+def test_the_postgres_mirror_waits_out_a_server_that_is_down(tmp_path, monkeypatch):
+    with PostgresServer(tmp_path) as server, postgres_mirror(server.dsn, tmp_path, monkeypatch) as driver:
+        change(driver, 1, "old")
+        server.stop()
+        change(driver, 1, None), change(driver, 2, "old"), change(driver, 2, "new")
+        driver.advance(600)
+        server.start()
+        driver.advance(60)
+        assert (customers(server.dsn), driver.counts("apply")["processed"]) == ({2: "new"}, 4)

@@ -59,6 +59,7 @@ class Drill:
 
         self.name = name
         self.items = items
+        self.read = 0
         self.broken = [1, items // 4, items // 2, items * 3 // 4, items - 1]
         self.service = Service(self.broken, answers=items // 4, probes=4, quiet=OPEN_SECONDS * 0.9)
         self.workers: list[subprocess.Popen[bytes]] = []
@@ -73,7 +74,16 @@ class Drill:
             self.wait_for("every worker to have a share", lambda node: self.sharers(node) == WORKERS)
             items = ({"id": number, "key": f"k{number % KEYS}"} for number in range(self.items))
             self.ask(*produce, stdin="".join(f"{json.dumps(item)}\n" for item in items))
-            self.wait_for("every item to settle", lambda node: node["read"] == self.items)
+            self.wait_for("every item to settle", self.has_settled)
+
+    def has_settled(self, node: Mapping[str, Any]) -> bool:
+        """No success follows the last item to show that it is at fault, so an operator has to say so."""
+        stands_still, self.read = node["read"] == self.read, node["read"]
+        if stands_still and node["suspects"] and self.read > self.items // 2:
+            print("only suspects hold work up; closing the breaker gives them a last attempt", flush=True)
+            close = sys.executable, "-m", "streamproc", "breaker", "close", self.name
+            subprocess.run(close, check=True)
+        return self.read == self.items
 
     def findings(self) -> dict[str, bool]:
         outputs = self.rows("tail", __file__, f"{self.name}-out", "--until-done")

@@ -92,7 +92,7 @@ def _print_status(nodes: list[NodeStatus], rates: Rates | None) -> None:
             key = "" if item["key"] is None else f', key "{item["key"]}"'
             where = f"{item['partition']} offset {item['offset']}{key}"
             spent = f", after {plural(item['attempts'], 'attempt')}" if item["attempts"] else ""
-            lines.append(f"  {where}{spent}: {item['error']}")
+            lines.append(f"  {where}{spent}{', a suspect' if item.get('suspect') else ''}: {item['error']}")
         for line in lines:
             say(inert(f"{each.node.name}: {line}"))
 

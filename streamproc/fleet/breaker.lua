@@ -101,8 +101,13 @@ local own_version, probes = nil, 0
 if request.order then
   breaker.forced = request.order == 'open'
   move(request.order, now)
+  if request.order == 'closed' then breaker.closed_at = breaker.version end
 elseif report then
   breaker.proven = math.max(breaker.proven, report.proven)
+  for step, stamp in pairs(report.steps) do
+    breaker.steps = breaker.steps or {}
+    breaker.steps[step] = math.max(breaker.steps[step] or 0, stamp)
+  end
   local current = report.version == breaker.version
   local lost = breaker.version == 0 and report.state ~= 'closed'
   if lost or (current and report.changed) then
@@ -128,5 +133,5 @@ if not stored then redis.call('SADD', names_key, request.name) end
 return cjson.encode({
   format = breaker.format, version = breaker.version, state = breaker.state, forced = breaker.forced,
   open_for = (now - breaker.opened) / 1000, accepted = own_version == breaker.version,
-  probes = probes, stamp = now, proven = breaker.proven,
+  probes = probes, stamp = now, proven = breaker.proven, steps = breaker.steps, closed_at = breaker.closed_at,
 })

@@ -37,6 +37,11 @@ class Limiter:
         with self._lock:
             return self._take(wanted, self._clock.now())
 
+    def give_back(self, tokens: int) -> None:
+        """These were taken, and no call was made."""
+        with self._lock:
+            self._give_back(tokens, self._clock.now())
+
     def next_at(self) -> float:
         """When to ask again."""
         with self._lock:
@@ -44,6 +49,9 @@ class Limiter:
 
     def _take(self, wanted: int, now: float) -> int:
         return self._bucket.take(wanted, now)
+
+    def _give_back(self, tokens: int, now: float) -> None:
+        self._bucket.give_back(tokens)
 
     def _next_at(self) -> float:
         return self._bucket.next_at()
@@ -94,6 +102,12 @@ class SharedLimiter(Limiter):
         self._used += taken
         self._unmet = max(self._unmet, wanted - taken)
         return taken
+
+    def _give_back(self, tokens: int, now: float) -> None:
+        if self._alone:
+            return super()._give_back(tokens, now)
+        self._used = max(self._used - tokens, 0)
+        return self._leased.give_back(Lease(tokens, now, now + max(self._life, _SHORTEST_LIFE)))
 
     def _next_at(self) -> float:
         if self._alone:

@@ -5,7 +5,8 @@ from typing import Final, NamedTuple
 
 from streamproc.fleet.store import UNTOUCHED, BreakerReport, BreakerView, FleetStore
 from streamproc.model.clock import Clock
-from streamproc.resilience.circuit import HALF_OPEN, Circuit
+from streamproc.resilience.circuit import CLOSED, HALF_OPEN, Circuit
+from streamproc.resilience.evidence import Success, next_mark
 from streamproc.resilience.settings import BreakerSettings
 
 # A node repeats its bid while it waits. One that has stopped must not keep the fleet's only probe.
@@ -22,6 +23,7 @@ class _Sync(NamedTuple):
     before: int
     stamp: int
     after: int
+    at: float  # Of `before`, on this process's clock.
 
 
 class SharedCircuit(Circuit):
@@ -34,26 +36,36 @@ class SharedCircuit(Circuit):
         self._leased_probes: int | None = None  # `None` while this process decides on probes alone.
         self._successes = self._failures = self._streak = 0  # Not yet reported.
         self._last_failure = 0
+        self._closed_at: int | None = None
+        self._step_stamps: dict[str, int] = {}  # The store's, as last seen.
+        self._own_successes: dict[str, int] = {}  # The mark at which each step's last one began.
         self._syncs: deque[_Sync] = deque(maxlen=_SYNCS_KEPT)
 
     def sync(self) -> None:
         with self._lock:
-            generation, before = self.generation, next(self._marks)
-            report = self._report(self._clock.now())
+            generation, before, now = self.generation, next_mark(), self._clock.now()
+            report = self._report(now)
         view = self._store.sync_breaker(self.settings, report)
         with self._lock:
-            self._syncs.append(_Sync(before, view.stamp, next(self._marks)))
+            self._syncs.append(_Sync(before, view.stamp, next_mark(), now))
             if view.accepted:
                 self._stored_generation = generation
             elif view.version not in (self._version, UNTOUCHED):
                 self._adopt(view)
             self._version = view.version
+            self._learn_of_order(view)
             # A lease is for the stored state, which a transition made meanwhile has left behind.
             in_step = self.generation == self._stored_generation
             self._leased_probes = view.probes if in_step or view.probes is None else 0
             self._learn_of_success(view.proven)
+            self._learn_of_steps(view.steps)
             if (self._leased_probes or 0) > self._probes:
                 self._wake_watchers()
+
+    def witness(self, step: str, success: Success) -> None:
+        with self._lock:
+            super().witness(step, success)
+            self._own_successes[step] = max(self._own_successes.get(step, 0), success.began)
 
     def go_alone(self) -> None:
         with self._lock:
@@ -72,10 +84,12 @@ class SharedCircuit(Circuit):
             successes=self._successes,
             failures=self._failures,
             streak=self._streak,
-            proven=next((sync.stamp for sync in reversed(self._syncs) if sync.after < self.proven), 0),
+            proven=self._stamp_before(self.proven),
             probes=self._probes,
             bid=bid,
+            steps={step: self._stamp_before(mark) for step, mark in self._own_successes.items()},
         )
+        self._own_successes.clear()
         self._successes = self._failures = self._streak = 0
         return report
 
@@ -86,10 +100,29 @@ class SharedCircuit(Circuit):
         self.forced = view.forced
         self._stored_generation = self.generation
 
+    def _stamp_before(self, mark: int) -> int:
+        return next((sync.stamp for sync in reversed(self._syncs) if sync.after < mark), 0)
+
+    def _sync_before(self, stamp: int) -> _Sync:
+        return next((sync for sync in reversed(self._syncs) if sync.stamp < stamp), _Sync(0, 0, 0, 0.0))
+
+    def _learn_of_order(self, view: BreakerView) -> None:
+        if view.closed_at and self._closed_at not in (None, view.closed_at) and self.state == CLOSED:
+            self.closed_by_operator = next_mark()
+            self._wake_watchers()
+        self._closed_at = view.closed_at
+
+    def _learn_of_steps(self, stamps: dict[str, int]) -> None:
+        for step, stamp in stamps.items():
+            if stamp != self._step_stamps.get(step):
+                sync = self._sync_before(stamp)
+                super().witness(step, Success(sync.before, sync.before, sync.at))
+        self._step_stamps = stamps
+
     def _learn_of_success(self, stamp: int) -> None:
         if not stamp:
             return
-        mark = next((sync.before for sync in reversed(self._syncs) if sync.stamp < stamp), 0)
+        mark = self._sync_before(stamp).before
         self.proven = max(self.proven, mark)
         self.last_success = max(self.last_success, mark)
         if mark > self._last_failure:
@@ -105,7 +138,7 @@ class SharedCircuit(Circuit):
         if failed:
             self._failures += 1
             self._streak += 1
-            self._last_failure = next(self._marks)
+            self._last_failure = next_mark()
         else:
             self._successes += calls
             self._streak = 0

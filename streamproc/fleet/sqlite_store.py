@@ -22,6 +22,8 @@ CREATE TABLE IF NOT EXISTS error_counts (
 );
 PRAGMA user_version = {FORMAT};
 """
+# Added within version 1: a file may lack it, and an older worker ignores it.
+_CLOSINGS: Final = "CREATE TABLE IF NOT EXISTS closings (name TEXT PRIMARY KEY, closed_at INTEGER NOT NULL)"
 
 
 class SqliteStore:
@@ -48,12 +50,18 @@ class SqliteStore:
 
     def breakers(self) -> dict[str, BreakerView]:
         with self._database() as database:
-            rows = database.execute("SELECT * FROM breakers ORDER BY name").fetchall()
+            rows = database.execute(
+                "SELECT * FROM breakers LEFT JOIN closings USING (name) ORDER BY name"
+            ).fetchall()
         return {
             name: BreakerView(
-                version=version, state=state, forced=bool(forced), open_for=time.time() - opened_at
+                version=version,
+                state=state,
+                forced=bool(forced),
+                open_for=time.time() - opened_at,
+                closed_at=closed_at or 0,
             )
-            for name, version, state, forced, opened_at in rows
+            for name, version, state, forced, opened_at, closed_at in rows
         }
 
     def force_breaker(self, name: str, *, opened: bool) -> None:
@@ -63,6 +71,8 @@ class SqliteStore:
                 " state = excluded.state, forced = excluded.forced, opened_at = excluded.opened_at",
                 (name, "open" if opened else "closed", opened, time.time()),
             )
+            if not opened:
+                database.execute("REPLACE INTO closings VALUES (?, ?)", (name, int(time.time() * 1000)))
 
     def exchange_counts(self, key: str, news: Mapping[str, bytes]) -> dict[str, bytes]:
         with self._database() as database:
@@ -92,4 +102,5 @@ class SqliteStore:
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         if found < FORMAT:
             connection.executescript(_SCHEMA)
+        connection.execute(_CLOSINGS)
         return connection

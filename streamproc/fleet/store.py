@@ -1,7 +1,7 @@
 """What a worker and the shared store tell each other. Clocks differ, so times travel as ages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
 from streamproc.model.errors import StreamprocError
@@ -34,6 +34,7 @@ class BreakerReport:
     proven: int  # A call that began after this `BreakerView.stamp` has succeeded.
     probes: int  # In flight.
     bid: int | None  # The tries of the item with which the worker would like to probe.
+    steps: dict[str, int] = field(default_factory=dict)  # As `proven`, for each step.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class BreakerView:
     probes: int | None = None  # How many the worker may have in flight. `None`: the store does not lease.
     stamp: int = 0  # The store's clock.
     proven: int = 0
+    steps: dict[str, int] = field(default_factory=dict)
+    closed_at: int = 0  # When an operator last closed it, in milliseconds on the store's clock.
 
 
 class Grant(NamedTuple):

@@ -61,7 +61,16 @@ class NodeScope:
 class Context:
     """A step's optional second argument. It describes the item only for the length of the call."""
 
-    __slots__ = ("_decode_key", "_envelope", "_message", "_partition", "_scope", "_state", "attempt")
+    __slots__ = (
+        "_decode_key",
+        "_envelope",
+        "_message",
+        "_partition",
+        "_scope",
+        "_spared",
+        "_state",
+        "attempt",
+    )
 
     def __init__(
         self,
@@ -79,6 +88,7 @@ class Context:
         self._decode_key = decode_key
         self._envelope = envelope or {}
         self._state = state
+        self._spared = False  # The engine reads it once the call has returned.
         self.attempt = attempt
 
     def __getitem__(self, resource: Resource[T]) -> T:
@@ -141,6 +151,14 @@ class Context:
         first = first_appearance(*self._item(), self._envelope)
         return f"{self._scope.topology}.{self.node}:{first}"
 
+    def spared_call(self) -> None:
+        """Say that the step answers without its dependency, as from a cache.
+
+        The answer then shows a breaker nothing, and the rate limit gets its token back.
+        """
+        for member in self.members:
+            member._spared = True
+
     @property
     def state(self) -> Any:
         """The state of the item's key, in a node with `state=`."""
@@ -162,8 +180,8 @@ class Context:
 class BatchContext(Context):
     __slots__ = ("_members",)
 
-    def __init__(self, scope: NodeScope, members: list[Context]) -> None:
-        super().__init__(scope, attempt=max(member.attempt for member in members))
+    def __init__(self, members: list[Context]) -> None:
+        super().__init__(members[0]._scope, attempt=max(member.attempt for member in members))
         self._members = members
 
     @property

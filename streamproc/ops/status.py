@@ -38,7 +38,7 @@ class NodeStatus:
         return self.held or "; ".join(reasons) or None
 
     def total(self, field: str) -> int:
-        return sum(report[field] for report in self.reports.values())
+        return sum(report.get(field, 0) for report in self.reports.values())
 
     @property
     def waiting(self) -> list[Entry]:
@@ -65,6 +65,7 @@ class NodeStatus:
             **{outcome.value: self.counts[outcome] for outcome in Outcome},
             "running": self.total("running"),
             "waiting_retry": self.total("waiting_retry"),
+            "suspects": self.total("suspects"),
             "waiting": self.waiting,
             "notes": self.notes,
             "last_late": self.last_late,

@@ -9,12 +9,12 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from itertools import count
 from typing import Final, NamedTuple
 from weakref import WeakKeyDictionary
 
 import pybreaker
 
+from streamproc.resilience.evidence import Success, next_mark
 from streamproc.resilience.settings import BreakerSettings
 from streamproc.resilience.tally import Tally
 
@@ -27,6 +27,7 @@ HALF_OPEN: Final = pybreaker.STATE_HALF_OPEN
 # How long a probe is kept for whoever has the least-tried item, who may have gone away.
 PROBE_PRIORITY: Final = 0.5
 _OUTAGES_KEPT: Final = 32
+_NO_SUCCESS: Final = Success()
 
 
 class Ticket(NamedTuple):
@@ -49,7 +50,7 @@ def _fail() -> None:
 
 
 class Circuit:
-    """Thread-safe. Events are ordered by marks, rising numbers, because a clock may stand still."""
+    """Thread-safe, and never blocks."""
 
     def __init__(self, settings: BreakerSettings) -> None:
         self.settings = settings
@@ -59,8 +60,10 @@ class Circuit:
         self.opened_at = 0.0
         self.last_success = 0  # The mark at which a call last succeeded.
         self.proven = 0  # A call that began at this mark or later has succeeded.
+        self.last_opened = 0  # The mark at which it last opened.
+        self.closed_by_operator = 0  # The mark of a `breaker close`, if it has not opened since.
+        self._successes_by_step: dict[str, Success] = {}
         self._lock = threading.RLock()
-        self._marks = count(1)
         self._storage = pybreaker.CircuitMemoryStorage(CLOSED)
         self._machine = pybreaker.CircuitBreaker(
             name=settings.name,
@@ -80,6 +83,10 @@ class Circuit:
             f'breaker "{self.settings.name}" is {"held open by an operator" if self.forced else self.state}'
         )
 
+    @property
+    def is_closed(self) -> bool:
+        return self.state == CLOSED
+
     def watch(self, event: threading.Event) -> None:
         """Set the event at every transition, for as long as it lives."""
         with self._lock:
@@ -89,7 +96,7 @@ class Circuit:
         """A ticket, or `None` for a refusal. Every ticket must come back by one of the next three methods."""
         with self._lock:
             if self.state == CLOSED:
-                return Ticket(self.generation, next(self._marks), probe=False)
+                return Ticket(self.generation, next_mark(), probe=False)
             self._bids[node] = Bid(tries, now)
             if self.forced or self._outbid(tries, now) or not self._probe_is_free(now):
                 return None
@@ -97,13 +104,13 @@ class Circuit:
                 self._move(HALF_OPEN, now)
             self._bids.pop(node, None)
             self._probes += 1
-            return Ticket(self.generation, next(self._marks), probe=True)
+            return Ticket(self.generation, next_mark(), probe=True)
 
     def succeeded(self, ticket: Ticket, now: float, calls: int = 1) -> None:
         with self._lock:
             if not self.release(ticket):
                 return
-            self.last_success = next(self._marks)
+            self.last_success = next_mark()
             self.proven = max(self.proven, ticket.mark)
             self._count(now, calls, failed=False)
             self._machine.call(lambda: None)
@@ -112,10 +119,10 @@ class Circuit:
     def failed(self, ticket: Ticket, now: float, *, counts: bool = True) -> int:
         """Report a transient failure, and get its mark. Unless it `counts`, only a probe's has an effect."""
         with self._lock:
-            if not self.release(ticket):
+            current, mark = self.release(ticket), next_mark()
+            if not current and self._outages and ticket.mark < self._outages[-1].stop:
                 return self._outages[-1].start  # The call overlapped an outage, whenever it ended.
-            mark = next(self._marks)
-            if counts or ticket.probe:
+            if current and (counts or ticket.probe):
                 self._count(now, 1, failed=True)
                 with suppress(ConnectionError):
                     self._machine.call(_fail)
@@ -131,6 +138,24 @@ class Circuit:
                 return False
             self._probes -= ticket.probe
             return True
+
+    def witness(self, step: str, success: Success) -> None:
+        """The step's dependency has worked. That is evidence whatever the breaker's state."""
+        with self._lock:
+            began, ended, at = self.last_success_in(step)
+            self._successes_by_step[step] = Success(
+                max(began, success.began), max(ended, success.ended), max(at, success.at)
+            )
+
+    def last_success_in(self, step: str) -> Success:
+        return self._successes_by_step.get(step, _NO_SUCCESS)
+
+    def close_by_order(self, now: float) -> None:
+        """An operator says that the service works."""
+        with self._lock:
+            self.forced = False
+            self._move(CLOSED, now)
+            self.closed_by_operator = next_mark()
 
     def during_outage(self, mark: int) -> bool:
         """Whether a failure came while the breaker was not closed, or in the run-up to its opening."""
@@ -173,8 +198,11 @@ class Circuit:
     def _move(self, state: str, now: float) -> None:
         """Every transition passes here, and clears the counts."""
         {CLOSED: self._machine.close, OPEN: self._machine.open, HALF_OPEN: self._machine.half_open}[state]()
-        began = self.proven + 1 if self.state == CLOSED else self._outages.pop().start
-        self._outages.append(range(began, next(self._marks) + 1 if state == CLOSED else sys.maxsize))
+        if self.state != CLOSED or state != CLOSED:
+            began = self.proven + 1 if self.state == CLOSED else self._outages.pop().start
+            self._outages.append(range(began, next_mark() + 1 if state == CLOSED else sys.maxsize))
+        if state == OPEN or (self.state, state) == (CLOSED, HALF_OPEN):
+            self.last_opened, self.closed_by_operator = next_mark(), 0
         if (state == CLOSED) != (self.state == CLOSED):
             level = logging.INFO if state == CLOSED else logging.WARNING
             log.log(level, 'breaker "%s" is %s', self.settings.name, state)

@@ -24,6 +24,9 @@ class TokenBucket:
         self._tokens -= taken
         return taken
 
+    def give_back(self, tokens: int) -> None:
+        self._tokens += tokens  # The next `take` cuts that to the burst.
+
     def next_at(self) -> float:
         return self._at + max(1 - self._tokens, 0) / self._rate
 
@@ -49,6 +52,9 @@ class LeasedTokens:
 
     def add(self, lease: Lease) -> None:
         self._leases.append(lease)
+
+    def give_back(self, lease: Lease) -> None:
+        self._leases.appendleft(lease)
 
     def held(self, now: float) -> int:
         while self._leases and now >= self._leases[0].first_lapses:

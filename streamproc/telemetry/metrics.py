@@ -31,6 +31,7 @@ class Metric(_Definition, Enum):
     OLDEST_UNSETTLED = "streamproc.oldest_unsettled", "gauge", "s", "The age of the oldest unsettled item."
     RUNNING = "streamproc.running", "gauge", "{job}", "Calls, batches and runs under way."
     WAITING = "streamproc.waiting_retry", "gauge", "{item}", "Items that wait for another attempt."
+    SUSPECTS = "streamproc.suspects", "gauge", "{item}", "Items out of retries, and not yet known to be bad."
     BLOCKED = "streamproc.blocked", "gauge", "", "1 while the node can start nothing, for any reason."
     BREAKER_STATE = "streamproc.breaker.state", "gauge", "", "1 for the state that the node's breaker is in."
     WATERMARK = "streamproc.watermark", "gauge", "s", "The node's watermark, as Unix time."

@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from streamproc.model.errors import NewerFormat
-from streamproc.resilience.refunds import Account
+from streamproc.resilience.evidence import Success, next_mark
 from tests.fleet.support import breaker, fail, probe, reach, succeed, wait_for_syncs
 from tests.support.waiting import wait_until
 
@@ -100,16 +100,30 @@ def test_a_prober_that_is_killed_frees_its_slot(join, redis_url, unique, pytestc
     assert probe(survivor).probe
 
 
-def test_another_workers_success_shows_that_a_failure_was_the_items_own(join, redis_url, unique):
-    idle, busy = (breaker(join(redis_url), unique, consecutive_failures=5) for _ in range(2))
-    begun_earlier, account = busy.admit(time.time()), Account()
-    account.charge(idle, idle.admit(time.time()), time.time())
+def test_another_workers_success_is_evidence_in_its_step_and_from_when_it_began(join, redis_url, unique):
+    idle, busy = (breaker(join(redis_url), unique) for _ in range(2))
+    begun_earlier, failure = next_mark(), next_mark()
     wait_for_syncs(idle), wait_for_syncs(busy)
-    busy.succeeded(begun_earlier, time.time())
-    wait_for_syncs(busy), wait_for_syncs(idle)
-    assert account.held_until(idle, time.time())
-    succeed(busy)
-    wait_until(lambda: account.held_until(idle, time.time()) is None)
+    busy.witness("call", Success(begun_earlier, next_mark(), time.time()))
+    busy.witness("parse", Success(next_mark(), next_mark(), time.time()))
+    wait_until(lambda: idle.last_success_in("parse").began > failure)
+    assert idle.last_success_in("call").ended < failure
+    busy.witness("call", Success(next_mark(), next_mark(), time.time()))
+    wait_until(lambda: idle.last_success_in("call").began > failure)
+
+
+def test_workers_tell_an_operators_close_from_a_probes_and_from_an_old_one(join, place, unique):
+    operator = join(*place).store
+    operator.force_breaker(unique, opened=False)
+    one, other = (breaker(join(*place), unique, open_duration=0.2) for _ in range(2))
+    fail(one)
+    reach("open", other)
+    other.succeeded(probe(other), time.time())
+    reach("closed", one, other)
+    wait_for_syncs(one)
+    assert not one.closed_by_operator and not other.closed_by_operator
+    operator.force_breaker(unique, opened=False)
+    wait_until(lambda: one.closed_by_operator and other.closed_by_operator)
 
 
 @pytest.fixture

@@ -74,3 +74,10 @@ def test_owners_put_their_error_counts_back_into_a_redis_that_lost_them(join, pr
     private_redis.restart()
     newcomer = join(private_redis.url).error_counts("node")
     wait_until(lambda: newcomer.known == {"in[0]": {"rows": 10}})
+
+
+def test_a_token_that_is_given_back_can_be_taken_again_once(join, redis_url, unique):
+    one = join(redis_url).limiter(RateLimitSettings(name=unique, calls=1, per=600, burst=1), SystemClock())
+    wait_until(lambda: one.take(1))
+    one.give_back(1)
+    assert [one.take(1), one.take(1)] == [1, 0]

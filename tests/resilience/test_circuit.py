@@ -1,5 +1,4 @@
 from streamproc.resilience.circuit import PROBE_PRIORITY, Circuit
-from streamproc.resilience.refunds import Account
 from streamproc.resilience.settings import BreakerSettings
 
 
@@ -30,40 +29,8 @@ def test_a_late_probes_success_does_not_close_a_breaker_that_has_reopened():
     assert circuit.admit(60.9) is None
 
 
-def test_a_call_from_before_the_outage_is_refunded_and_cannot_open_it_again():
-    circuit, account = circuit_with(consecutive_failures=1), Account()
-    slow = circuit.admit(0)
-    circuit.failed(circuit.admit(0), 0)
-    circuit.succeeded(circuit.admit(30), 30)
-    account.charge(circuit, slow, 40)
-    assert circuit.state == "closed"
-    assert account.refund(circuit) == 1
-
-
 def test_the_node_with_the_least_tried_item_probes_first_but_cannot_keep_the_probe():
     circuit = opened()
     assert circuit.admit(1, "fresh", tries=0) is None
     assert circuit.admit(30, "poisoned", tries=4) is None
     assert circuit.admit(30 + PROBE_PRIORITY, "poisoned", tries=4).probe
-
-
-def test_only_failures_since_the_service_last_worked_are_refunded():
-    circuit, account = circuit_with(consecutive_failures=2), Account()
-    account.charge(circuit, circuit.admit(0), 0)
-    circuit.succeeded(circuit.admit(1), 1)
-    account.charge(circuit, circuit.admit(2), 2)
-    assert account.refund(circuit) == 0
-    for _ in range(2):
-        circuit.failed(circuit.admit(3), 3)
-    assert account.refund(circuit) == 1
-    assert account.refund(circuit) == 0
-
-
-def test_a_success_that_began_before_the_failure_proves_nothing():
-    circuit, account = circuit_with(), Account()
-    earlier = circuit.admit(0)
-    account.charge(circuit, circuit.admit(0), 1)
-    circuit.succeeded(earlier, 2)
-    assert account.held_until(circuit, 2) == 31
-    circuit.succeeded(circuit.admit(2), 2)
-    assert account.held_until(circuit, 2) is None

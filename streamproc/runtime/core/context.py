@@ -63,7 +63,7 @@ class NodeContext:
 
     def context_of(self, item: Item, state: object = None, attempt: int | None = None) -> Context:
         return Context(
-            self.scope,
+            item.scope or self.scope,
             item.partition.id,
             item.message,
             self.inlets.of(item).key_codec.decode,

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
+from streamproc.model.context import NodeScope
 from streamproc.model.envelope import ENVELOPE, Envelope, unseal
 from streamproc.model.records import Headers, Message, Outcome, Row
+from streamproc.resilience.evidence import Account, Answers
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
-
-if TYPE_CHECKING:
-    from streamproc.resilience.refunds import Account
 
 Write = tuple[str, Row]  # To which topic, and what.
 
 NO_ENVELOPE: Final[Envelope] = {}
+NO_ANSWERS: Final = Answers()
 UNDECODED: Final = -1
 
 
@@ -52,6 +52,7 @@ class Item:
         "ordering_key",
         "partition",
         "refused_at",
+        "scope",
         "since",
         "status",
     )
@@ -72,6 +73,11 @@ class Item:
         self.continuation: Continuation | None = None  # Where the next attempt goes on.
         self.account: Account | None = None
         self.refused_at: float | None = None  # Since when a breaker has kept it waiting.
+        self.scope: NodeScope | None = None  # With its attempt's resources, where they may be renewed.
+
+    @property
+    def is_suspect(self) -> bool:
+        return self.account is not None and self.account.suspect
 
     def begin_attempt(self) -> "Continuation":
         self.status, self.refused_at = Status.RUNNING, None
@@ -79,7 +85,7 @@ class Item:
             self.continuation = continuation = Continuation(self)
         else:
             continuation.result = continuation.error = continuation.excused = None
-            continuation.called = False
+            continuation.answers = NO_ANSWERS
         return continuation
 
 
@@ -90,10 +96,11 @@ class Continuation:
     """
 
     __slots__ = (
-        "called",
+        "answers",
         "delivered",
         "error",
         "excused",
+        "excused_step",
         "failed_step",
         "index",
         "inputs",
@@ -112,8 +119,9 @@ class Continuation:
         self.index = 0  # How many of them it has dealt with...
         self.outputs: list[Any] = []  # ...and what it made of those.
         self.timestamp = 0
-        self.called = False  # In this attempt, which otherwise tells a breaker nothing.
+        self.answers = NO_ANSWERS  # Of this attempt. Kept only behind a breaker or a rate limit.
         self.excused: BaseException | None = None  # An error of this attempt that `on_error` went on from.
+        self.excused_step = 0
         self.delivered = False  # It counts as processed even with no output of its own.
         self.state: Any = None  # `ctx.state`
         self.result: Result | None = None

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from streamproc.model.context import NodeScope
 from streamproc.model.records import Message, Row
+from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.items import Continuation, Item, Result
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
@@ -23,6 +25,8 @@ class Job:
 
     started: float | None = None  # On the node's clock.
     ticket: "Ticket | None" = None
+    began_mark = ended_mark = 0  # With a ticket, the executor takes these around the job.
+    scope: NodeScope | None = None  # With the resources that it uses, where they may be renewed.
     crash: BaseException | None = None  # Raised outside users' code: the node cannot go on.
     abandoned = False  # Nobody waits for its outcome any more.
     # After a failure its slot takes no other job until this is called, so that the loop can stop the rest.
@@ -44,6 +48,8 @@ class RecordBatch(Job):
         # A bare row is a processed item's only write, to the operator's `topic`.
         self.results: list[Row | Result] = []
         self.plain = True  # Cleared before the first `Result` is appended.
+        # With a ticket: by their place, for the results that not every step has answered for certain.
+        self.answers: dict[int, Answers] = {}
         self.harvested = 0
         self.failure: Continuation | None = (
             None  # Of the message after the last result. See `record_outcome`.

@@ -70,6 +70,7 @@ class PartitionState(Generic[ItemT]):
         self.topic_id = checkpoint.topic_id
         self.end = checkpoint.offset  # The next offset to read.
         self.caught_up = False
+        self.paused = False  # It holds too much, so no more is read.
         self.stalled = False  # The backlog cannot move for now.
         self.committed: Commit | None = None  # Nothing runs before the first commit has counted this start.
         self.dropped = False  # Set once, so another thread may read it to end its work early.

@@ -131,11 +131,13 @@ class EndBatch(BaseException):
 
 
 def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
-    """Returns whether the batch may go on. Behind a breaker, its results stand for successful calls only."""
-    if continuation.result is None or (batch.ticket and (continuation.excused or not continuation.called)):
+    """Returns whether the batch may go on. Behind a breaker, an error ends it even if excused."""
+    if continuation.result is None or (batch.ticket and continuation.excused):
         batch.failure = continuation
         return False
     batch.plain = False
+    if batch.ticket:
+        batch.answers[len(batch.results)] = continuation.answers
     batch.results.append(continuation.result)
     for _, row in continuation.result.writes:
         batch.weight += weight_of_row(row)

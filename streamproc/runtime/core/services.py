@@ -23,8 +23,8 @@ class PoisonPills:
         self.found = 0  # No lock: readers only ask whether it has changed.
 
 
-class Flushes:
-    """The windowed nodes that are to close all their windows, once they have read this far."""
+class InputEnds:
+    """For some nodes, the offsets at which their input is over."""
 
     def __init__(self) -> None:
         # No lock: one thread replaces whole entries, and never changes one.
@@ -32,6 +32,9 @@ class Flushes:
 
     def request(self, node: str, ends: Mapping[Partition, int]) -> None:
         self._ends[node] = ends
+
+    def withdraw(self, node: str) -> None:
+        self._ends.pop(node, None)
 
     def ends_of(self, node: str) -> Mapping[Partition, int] | None:
         return self._ends.get(node)
@@ -55,4 +58,5 @@ class Services:
     # Of the user's topics that it writes. No lock: each use is one call of the set, which is atomic.
     compacted: set[str] = field(default_factory=set)
     poison_pills: PoisonPills = field(default_factory=PoisonPills)
-    flushes: Flushes = field(default_factory=Flushes)
+    flushes: InputEnds = field(default_factory=InputEnds)  # There a windowed node closes all its windows.
+    input_ends: InputEnds = field(default_factory=InputEnds)  # Up to there `--until-done` waits for a node.

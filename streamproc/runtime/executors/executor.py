@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Final
 
+from streamproc.resilience.evidence import next_mark
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.jobs import Attempt, ControlJob, Job, RecordBatch, drive
 from streamproc.runtime.core.seams import Operator
@@ -62,10 +63,14 @@ class Executor:
         except IndexError:
             return None
         job.started = self._node.clock.now()
+        if job.ticket:
+            job.began_mark = next_mark()
         self.running[job] = None
         return job
 
     def _hand_back(self, job: Job) -> None:
+        if job.ticket:
+            job.ended_mark = next_mark()
         del self.running[job]
         self.finished.append(job)
         # `run_once` has a fixed cost, so while the slots have work queued, successes add up first.

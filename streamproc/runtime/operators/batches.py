@@ -2,10 +2,11 @@
 
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from math import inf
 from typing import Any, Final, NamedTuple
 
-from streamproc.model.context import BatchContext
+from streamproc.model.context import BatchContext, Context
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import CARRIED, Record
 from streamproc.resilience.classifier import is_transient, retry_after
@@ -102,10 +103,9 @@ class BatchPipeline(Pipeline):
             entries = [entry for entry in entries if entry.continuation in free]
         if not entries:
             return
-        for entry in entries:
-            entry.continuation.called = True
+        members = [self.node.context_of(entry.continuation.item) for entry in entries if step.takes_context]
         try:
-            results, attributed = await self._call(job, step, entries)
+            results, attributed = await self._call(job, step, entries, members)
         except BaseException as error:
             progress.failures_in_a_row += 1
             if len(entries) > 1 and self._is_worth_halving(job, step, entries, error, progress):
@@ -121,6 +121,10 @@ class BatchPipeline(Pipeline):
                     await self.dispose(entry.continuation, job, error)
             return
         progress.failures_in_a_row, self._succeeded_at = 0, self.node.clock.now()
+        if self.gated:
+            has_output = any(each is not None for made in results for each in made)
+            for entry, member in zip_longest(entries, members):
+                self.note_answer(entry.continuation, member, has_output)
         for entry, made in zip(entries, results, strict=True):
             self._move_to(entry)
             self.accept(entry.continuation, entry.given, made)
@@ -129,13 +133,10 @@ class BatchPipeline(Pipeline):
                 entry.continuation.delivered |= any(results)
 
     async def _call(
-        self, job: Attempt, step: Step, entries: list[_Entry]
+        self, job: Attempt, step: Step, entries: list[_Entry], members: list[Context]
     ) -> tuple[list[Sequence[Any]], bool]:
         """Each entry's results, and whether they are known to come from it alone."""
-        context = []
-        if step.takes_context:
-            members = [self.node.context_of(entry.continuation.item) for entry in entries]
-            context = [BatchContext(self.node.scope, members)]
+        context = [BatchContext(members)] if members else []
         values = [entry.given for entry in entries]
         if step.kind == "stream":
             stream = _Stream(values, self.copy)

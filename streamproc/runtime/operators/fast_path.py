@@ -5,6 +5,7 @@ It decides nothing itself. At anything unusual it hands the item, as far as it h
 
 from collections.abc import Callable, Sequence
 from inspect import iscoroutinefunction
+from itertools import pairwise
 from types import NoneType
 from typing import Any, Final
 
@@ -14,8 +15,9 @@ from streamproc.connectors.typed import for_batch
 from streamproc.model.context import Context
 from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Message, Outcome, Record
+from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.context import NodeContext
-from streamproc.runtime.core.items import UNDECODED, Continuation, Item, Result
+from streamproc.runtime.core.items import PROCESSED, UNDECODED, Continuation, Item, Result
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.outputs import Outlet, changes_keys, latest_timestamp
 from streamproc.runtime.core.seams import record_outcome
@@ -37,23 +39,40 @@ class _Shortcut(Pipeline):
             (number, step.fn, step.takes_context, self.needs_spare[number])
             for number, step in enumerate(self.steps)
         ]
+        # Those of an item that has come up to the step of that number, and of one that it left nothing of.
+        self._answers_before = [Answers(*[(1 << number) - 1] * 2) for number in range(len(self.steps) + 1)]
+        self._answers_without_output = [
+            Answers(after.returned, (after if result is PROCESSED else before).certain)
+            for (before, after), result in zip(
+                pairwise(self._answers_before), self.without_output, strict=True
+            )
+        ]
         if outlet := _only_plain_outlet(node):
             self.topic = outlet.edge.topic
             self._encode = _quickest_encoder(outlet, self.steps[-1].output_type)
             self._small = min(outlet.limit, _SMALL_BYTES)
 
     async def _resume(
-        self, job: Attempt, timestamp: int, step: int, piece: Any, made: Any, error: BaseException | None
+        self,
+        job: Attempt,
+        timestamp: int,
+        step: int,
+        piece: Any,
+        context: Context | None,
+        made: Any,
+        error: BaseException | None,
     ) -> None:
         """This step has made something special of that input, or raised, or all steps are through."""
         (continuation,) = job.continuations
-        continuation.timestamp, continuation.called = timestamp, True
+        continuation.timestamp, continuation.answers = timestamp, self._answers_before[step]
         continuation.delivered = self.delivers and step == len(self.steps)
         continuation.go_to(step, [piece])
         if step == len(self.steps):
             return self.finish(continuation)
         job.step = self.steps[step]
-        await self.conclude(continuation, job, piece, completed(made, error, self.offload, self.copy))
+        await self.conclude(
+            continuation, job, piece, context, completed(made, error, self.offload, self.copy)
+        )
         if continuation.error is None:
             await Pipeline.attempt(self, job)
         return None
@@ -102,11 +121,13 @@ class FastPipeline(_Shortcut):
             for number, fn, takes_context, needs_spare in calls:  # noqa: B007
                 piece = self.copy(value) if needs_spare else value
                 try:
-                    made = (
-                        fn(value, Context(scope, topic_partition, message, decode_key))
-                        if takes_context
-                        else fn(value)
-                    )
+                    if takes_context:
+                        made = fn(value, context := Context(scope, topic_partition, message, decode_key))
+                        if context._spared and batch.ticket:
+                            error = None
+                            break
+                    else:
+                        made = fn(value)
                 except BaseException as raised:
                     made, error = None, raised
                     break
@@ -128,12 +149,15 @@ class FastPipeline(_Shortcut):
                 if not self.delivers:
                     number, piece = len(calls), value
                 made = error = None
-            if made is None and error is None and number < len(calls):
+            used = context if takes_context else None
+            if made is None and error is None and number < len(calls) and not (used and used._spared):
                 batch.plain = False
+                if batch.ticket:
+                    batch.answers[len(batch.results)] = self._answers_without_output[number]
                 append(self.without_output[number])
                 continue
             continuation = Continuation(Item(partition, message))
-            drive(self._resume(Attempt([continuation]), timestamp, number, piece, made, error))
+            drive(self._resume(Attempt([continuation]), timestamp, number, piece, used, made, error))
             if not record_outcome(batch, continuation):
                 return None
 
@@ -165,26 +189,28 @@ class AsyncPipeline(_Shortcut):
             timestamp = None
         if timestamp is None:
             return await super().attempt(job)
-        continuation.timestamp, continuation.called = timestamp, True
+        continuation.timestamp = timestamp
         for number, fn, takes_context, needs_spare in self._calls:
             piece, error = self.copy(value) if needs_spare else value, None
+            context = node.context_of(item) if takes_context else None
             try:
-                value = await (fn(value, node.context_of(item)) if takes_context else fn(value))
+                value = await (fn(value, context) if takes_context else fn(value))
             except BaseException as raised:
                 value, error = None, raised
-            if type(value) in _SPECIAL or job.abandoned:
-                return await self._resume(job, timestamp, number, piece, value, error)
+            if type(value) in _SPECIAL or job.abandoned or (context and context._spared):
+                return await self._resume(job, timestamp, number, piece, context, value, error)
         if self._encode is not None and not (headers and headers[0][0] == ENVELOPE):
             try:
                 row = self._encode(value), message.key(), timestamp, headers
                 if timestamp > self._latest:
                     self._latest = latest_timestamp()
                 elif record_size(row) <= self._small and (row[1] or self.topic not in self._compacted):
+                    continuation.answers = self._answers_before[-1]
                     continuation.result = Result(Outcome.PROCESSED, ((self.topic, row),))
                     return None
             except Exception:
                 pass
-        return await self._resume(job, timestamp, len(self.steps), value, None, None)
+        return await self._resume(job, timestamp, len(self.steps), value, None, None, None)
 
 
 class _Unusual(Exception):

@@ -8,6 +8,7 @@ from typing import Any
 from streamproc.model.context import Context
 from streamproc.model.copies import copied, only_reads
 from streamproc.model.records import CARRIED, Outcome, Record
+from streamproc.resilience.evidence import Answers
 from streamproc.resilience.policy import Policy
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Continuation, Result, Write
@@ -38,6 +39,7 @@ class Pipeline(Operator):
         self.copy: Copy = partial(copied, shared=node.scope.resources.values())
         self.changes_input = [not only_reads(step.fn) for step in self.steps]
         options = node.plan.resilience
+        self.gated = bool(options.breaker or options.rate_limit)
         retries = options.item_retry.max_retries or options.breaker or type(node.plan.policy) is not Policy
         self.needs_spare = [
             bool(number and self.changes_input[number] and (retries or step.on_error or step.kind == "batch"))
@@ -82,15 +84,20 @@ class Pipeline(Operator):
                 given = self.lend(continuation, continuation.index)
             except Exception as error:
                 return continuation.fail(error, "decode")
-            arguments = (given, self.context(continuation)) if step.takes_context else (given,)
-            continuation.called = True
-            await self.conclude(continuation, job, given, self.call(job, step, step.fn, arguments))
+            context = self.context(continuation) if step.takes_context else None
+            made = self.call(job, step, step.fn, (given, context) if context else (given,))
+            await self.conclude(continuation, job, given, context, made)
         if continuation.error is None:
             continuation.go_to(continuation.step + 1, continuation.outputs)
         return None
 
     async def conclude(
-        self, continuation: Continuation, job: Attempt, given: Any, made: Awaitable[Made]
+        self,
+        continuation: Continuation,
+        job: Attempt,
+        given: Any,
+        context: Context | None,
+        made: Awaitable[Made],
     ) -> None:
         """Act on the outcome of a call for the current input. The fast paths come here with theirs."""
         try:
@@ -98,7 +105,20 @@ class Pipeline(Operator):
         except BaseException as error:
             await self.dispose(continuation, job, error)
         else:
-            self.accept(continuation, given, returned if many else (returned,))
+            results = returned if many else (returned,)
+            if self.gated:
+                self.note_answer(continuation, context, any(each is not None for each in results))
+            self.accept(continuation, given, results)
+
+    def note_answer(self, continuation: Continuation, context: Context | None, has_output: bool) -> None:
+        """The current step has returned. With no output, all but a delivery may have made no call."""
+        (returned, certain, spared), bit = continuation.answers, 1 << continuation.step
+        if context and context._spared:
+            continuation.answers = Answers(returned, certain, spared | bit)
+        elif has_output or self.without_output[continuation.step] is PROCESSED:
+            continuation.answers = Answers(returned | bit, certain | bit, spared)
+        else:
+            continuation.answers = Answers(returned | bit, certain, spared)
 
     def context(self, continuation: Continuation) -> Context:
         return self.node.context_of(continuation.item)
@@ -174,7 +194,7 @@ class Pipeline(Operator):
             return None
         if job.timed_out:  # The later steps get the time afresh.
             job.started, job.timed_out = self.node.clock.now(), False
-        continuation.excused = error
+        continuation.excused, continuation.excused_step = error, number
         try:
             self.restore(continuation)
         except Exception as second:

@@ -100,6 +100,8 @@ class Collector:
         return self._conclude(job, job.continuations, now)
 
     def _conclude(self, job: Attempt | RecordBatch, continuations: list[Continuation], now: float) -> None:
+        if self._gate.exists:
+            self._gate.concluded(job, continuations, now)
         failed, held_back, outputs = [], [], 0
         for continuation in continuations:
             if continuation.result is not None:
@@ -112,9 +114,7 @@ class Collector:
                 self._schedule.lighten(continuation.item)
         self._supervisor.delivered(outputs)
         if failed:
-            self._failures.handle(job, failed, now)
-        if job.ticket:
-            self._gate.finished(job, [each for each in continuations if each.result is not None], now)
+            self._failures.handle(failed, now)
         if held_back:
             self._schedule.release_all(held_back)
 
@@ -155,7 +155,7 @@ class Collector:
         batch.harvested = stop
         partition.settle_backlog(batch.messages[start:stop])
         self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
-        self._gate.succeeded(batch, now, stop - start)
+        self._gate.harvested(batch, start, stop, now)
         for hook in self._task.hooks:
             hook.harvested(batch, start, stop)
 
@@ -190,7 +190,8 @@ class Collector:
                 for continuation, running in zip(continuations, job.continuations, strict=True):
                     continuation.timestamp = running.timestamp  # An error row keeps the item's event time.
                     continuation.fail(error, step or "decode")
-                self._failures.handle(job, continuations, now)
+                self._gate.concluded(job, continuations, now)
+                self._failures.handle(continuations, now)
             job.timed_out = True
             self._executor.interrupt(job)
         self._next_timeout = min(deadlines, default=None)

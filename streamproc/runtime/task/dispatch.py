@@ -17,6 +17,7 @@ from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.isolation import Isolation
+from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
 
@@ -40,6 +41,7 @@ class Dispatcher:
         supervisor: Supervisor,
         failures: Failures,
         isolation: Isolation,
+        renewal: Renewal,
     ) -> None:
         self._node = node
         self._task = task
@@ -50,6 +52,7 @@ class Dispatcher:
         self._supervisor = supervisor
         self._failures = failures
         self._isolation = isolation
+        self._renewal = renewal
         self._has_fast_path = (
             operator.has_fast_path and executor.slots == 1 and node.plan.resilience.timeout is None
         )
@@ -63,10 +66,10 @@ class Dispatcher:
 
     @property
     def busy(self) -> bool:
-        return any(not job.abandoned for job in self.jobs)
+        return self._renewal.under_way or any(not job.abandoned for job in self.jobs)
 
     def next_at(self) -> float | None:
-        return self._batch_due
+        return self._renewal.next_at or self._batch_due
 
     def dispatch(self, now: float) -> None:
         self._batch_due = None
@@ -74,11 +77,12 @@ class Dispatcher:
         moved = self._gate.has_moved()
         if moved:
             self.recall()
-        self._failures.review(now, breaker_moved=moved)
+        self._failures.review(now, breaker_moved=moved, busy=self.busy)
+        self._renewal.tick(now, self.jobs, held=bool(self._supervisor.why_held()))
         self._schedule.release_due(now)
         stride = self._isolation.allowance(busy=self.busy)
         try:
-            if not self._supervisor.why_held():
+            if not (self._supervisor.why_held() or self._renewal.under_way):
                 self._choose(now, stride)
         except BreakerOpen as refusal:
             self._supervisor.fail(refusal)
@@ -115,7 +119,7 @@ class Dispatcher:
             if (allowance := hook.allowance()) is not None:
                 budget = min(budget, allowance - sum(map(_size, self.jobs)))
         most_jobs = self._most_jobs if self._gate.unhindered else self._executor.slots
-        fast = self._has_fast_path and self._gate.unhindered and stride != 1
+        fast = self._has_fast_path and self._gate.unhindered and stride != 1 and not self._renewal.is_needed()
         partitions = self._movable_partitions()
         wanted = (most_jobs - len(self.jobs)) * self._operator.batch_size - len(self._schedule.ready)
         if not self._gate.closed and all(map(_tries, self._schedule.ready)):
@@ -129,7 +133,7 @@ class Dispatcher:
             if not (started := self._start_attempt(now, budget)):
                 break
             budget -= started
-        for partition in partitions if fast else ():
+        for partition in partitions if fast and self._renewal.has_resources else ():
             if (
                 budget > 0
                 and partition.backlog
@@ -194,7 +198,7 @@ class Dispatcher:
         continuation.fail(
             ItemError("the process died each time that it ran this item", code="killed"), "process"
         )
-        self._failures.handle(Job(), [continuation], now)
+        self._failures.handle([continuation], now)
         if item.status is not Status.READY:  # That would be the node's failure, and the verdict stands.
             self._isolation.pill_found()
 
@@ -208,6 +212,7 @@ class Dispatcher:
         if not messages or not self._gate.admit(batch, now):
             return 0
         partition.key_queues.in_batch = True
+        batch.scope = self._renewal.scope
         self.jobs[batch] = None
         self.batches.append(batch)
         self._new.append(batch)
@@ -226,13 +231,21 @@ class Dispatcher:
         if not gate.closed:  # So that one poison item cannot keep the breaker open.
             ready.remove(least_tried := min(ready, key=_tries))
             ready.appendleft(least_tried)
-        items = [ready[0]] if self._operator.batch_size == 1 else self._gather(now, budget)
+        if self._renewal.is_needed(ready[0]):
+            self._renewal.begin(now, _tries(ready[0]), ready, self.jobs, self.recall)
+            return 0
+        # In a batch, one bad item would fail a probe, or a good suspect's last attempt.
+        alone = self._operator.batch_size == 1 or ready[0].is_suspect or (gate.refunds and not gate.closed)
+        items = [ready[0]] if alone else self._gather(now, budget)
         job = Attempt([])
         if not items or (gate.exists and not gate.admit(job, now, _tries(ready[0]), ready)):
             return 0
+        job.scope = self._renewal.scope
         for item in items:
             if item.status is Status.READY:
                 ready.popleft()
+            item.scope = job.scope
+            gate.begin(job, item)
             job.continuations.append(item.begin_attempt())
         self.jobs[job] = None
         self._new.append(job)
@@ -241,12 +254,12 @@ class Dispatcher:
     def _gather(self, now: float, budget: int) -> Sequence[Item]:
         """A batch, if one is full or has waited long enough. It may hold several items of a key."""
         size = min(self._operator.batch_size, budget)
-        items = list(islice(self._schedule.ready, size))
+        items = list(takewhile(lambda item: not item.is_suspect, islice(self._schedule.ready, size)))
         for first in items[:]:
             if len(items) == size:
                 break
             followers = first.partition.key_queues.behind_first(first.ordering_key, size - len(items))
-            items += takewhile(lambda item: item.status is Status.BEHIND, followers)
+            items += takewhile(lambda item: item.status is Status.BEHIND and not item.is_suspect, followers)
         due = min(item.since for item in items) + self._operator.batch_wait
         if len(items) < size and now < due and not any(item.partition.stalled for item in items):
             self._batch_due = due

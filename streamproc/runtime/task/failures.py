@@ -16,11 +16,11 @@ from streamproc.model.errors import (
 )
 from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
-from streamproc.resilience.classifier import is_transient, retry_after
+from streamproc.resilience.classifier import retry_after
 from streamproc.resilience.policy import Failure, ItemDecision
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import ask
-from streamproc.runtime.core.items import Continuation, Item, Result, Status
+from streamproc.runtime.core.items import Continuation, Result, Status
 from streamproc.runtime.core.jobs import ControlJob, Job
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CODEC_WAIT
@@ -28,6 +28,7 @@ from streamproc.runtime.operators.calls import Offload, call
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
+from streamproc.runtime.task.suspects import Suspects
 from streamproc.topology.graph import ERRORS
 from streamproc.topology.steps import Step, as_step
 
@@ -53,50 +54,34 @@ class Failures:
         self._submit = submit
         self._offload = offload
         self._options = node.plan.resilience
-        # Out of retries behind a pausing breaker, and not yet known to be at fault.
-        self._held: dict[Item, tuple[Continuation, ItemDecision]] = {}
-        self._held_until: float | None = None
+        self.suspects = Suspects(node, task, schedule, gate)
         self.retries = 0
 
-    def handle(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
-        """These failed in one job. Those that retry do so after the same delay, and so as one batch."""
+    def handle(self, continuations: Sequence[Continuation], now: float) -> None:
+        """These failed in one job, of which the gate has heard. Those that retry do so as one batch."""
         if self._node.stopping:  # The stop may be what made them fail.
             return self._schedule.release_all([each.item for each in continuations])
-        if outage := [each.item for each in continuations if self._blames_service(each)]:
-            self._gate.failed(job, outage, now)
         delays: dict[int, float] = {}
         for continuation in continuations:
             self._decide(continuation, now, delays)
         return None
 
-    def review(self, now: float, *, breaker_moved: bool) -> None:
+    def review(self, now: float, *, breaker_moved: bool, busy: bool) -> None:
         """Forgive what turns out to have been an outage, and end the items that are now known to be bad."""
-        circuit = self._gate.circuit
-        if circuit is None or not self._gate.refunds:
+        if not self._gate.refunds:
             return
         if breaker_moved:
             for item in (*self._schedule.waiting, *self._schedule.ready):
-                self._refund(item)
+                self.suspects.refund(item)
         if self._supervisor.why_held():  # This wait is not the breaker's, and leaves max_pause alone.
             for item in self._schedule.ready:
                 item.refused_at = None
-        deadlines = []
-        for item, (continuation, decision) in list(self._held.items()):
-            assert item.account
-            if item.status is not Status.HELD:
-                del self._held[item]
-            elif self._refund(item):
-                del self._held[item]
-                self._schedule.release(item)
-            elif (until := item.account.held_until(circuit, now)) is not None:
-                deadlines.append(until)
-            elif not self._supervisor.why_held():
-                del self._held[item]
-                self._end(continuation, decision)
-        self._held_until = min(deadlines, default=None)
+        else:
+            self.suspects.review(now, busy=busy)
 
     def next_at(self) -> float | None:
-        return self._held_until
+        at = self.suspects.next_at
+        return None if at is None or self._supervisor.why_held() else at
 
     def _decide(self, continuation: Continuation, now: float, delays: dict[int, float]) -> None:
         item, error, retry = continuation.item, continuation.error, self._options.item_retry
@@ -105,20 +90,24 @@ class Failures:
         if isinstance(error, CodecUnavailable):
             return self._schedule.wait(item, now + CODEC_WAIT)
         self._schedule.set_attempts(item, item.attempts + 1)
-        charged = self._gate.refunds and self._blames_service(continuation)
-        refunded = charged and self._refund(item)
-        if refunded and not self._gate.closed:  # The breaker does the waiting.
+        in_doubt = (
+            self._gate.refunds
+            and self._gate.blames_service(continuation)
+            and not self.suspects.end_doubt(item)
+        )
+        forgiven = in_doubt and self.suspects.refund(item) and not item.is_suspect
+        if forgiven and not self._gate.closed:  # The breaker does the waiting.
             return self._schedule.wait(item, now + (retry_after(error, now) or 0))
-        decision = "retry" if refunded else self._ask_policy(continuation, error)
+        decision = "retry" if forgiven else self._ask_policy(continuation, error)
         if decision == "retry":
             self.retries += 1
+            if item.account:
+                item.account.suspect = False
             if item.attempts not in delays:
                 delays[item.attempts] = retry.backoff.delay_for(max(item.attempts, 1))
             self._schedule.wait(item, now + max(delays[item.attempts], retry_after(error, now) or 0))
-        elif charged:
-            item.status = Status.HELD
-            self._schedule.lighten(item)
-            self._held[item] = continuation, decision
+        elif in_doubt:
+            self.suspects.hold(item, partial(self._end, continuation, decision))
         else:
             self._end(continuation, decision)
         return None
@@ -131,11 +120,6 @@ class Failures:
         )
         return ask(node.plan.policy.on_item_failure, failure, get_args(ItemDecision))
 
-    def _blames_service(self, continuation: Continuation) -> bool:
-        assert continuation.error is not None
-        rules = self._options.item_retry.transient
-        return isinstance(continuation.failed_step, Step) and is_transient(continuation.error, rules)
-
     def _may_retry(self, continuation: Continuation) -> bool:
         assert continuation.error is not None
         disposition = (
@@ -143,13 +127,7 @@ class Failures:
             if isinstance(continuation.failed_step, Step)
             else None
         )
-        return disposition == "retry" or (disposition != "error" and self._blames_service(continuation))
-
-    def _refund(self, item: Item) -> int:
-        refunded = item.account.refund(self._gate.circuit) if item.account and self._gate.circuit else 0
-        if refunded:
-            self._schedule.set_attempts(item, max(item.attempts - refunded, 0))
-        return refunded
+        return disposition == "retry" or (disposition != "error" and self._gate.blames_service(continuation))
 
     def _end(self, continuation: Continuation, decision: ItemDecision) -> None:
         item, error = continuation.item, continuation.error

@@ -4,7 +4,6 @@ from typing import Final
 
 from streamproc.broker.interface import OffsetOutOfRange
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.task.dispatch import BATCH_RECORDS
 from streamproc.runtime.task.group_member import GroupMember
 
@@ -22,7 +21,6 @@ class Intake:
         self._node = node
         self._task = task
         self._member = member
-        self._paused: set[PartitionState] = set()
         self._polled_at = 0.0
         self._record_bytes = node.plan.max_buffer_bytes // 64  # As last seen. At first, assume large ones.
         self.fetches = 0
@@ -30,9 +28,7 @@ class Intake:
 
     @property
     def hungry(self) -> bool:
-        moving = [
-            each for each in self._task.partitions.values() if not each.stalled and each not in self._paused
-        ]
+        moving = [each for each in self._task.partitions.values() if not each.stalled and not each.paused]
         return sum(len(partition.backlog) for partition in moving) < _SHORT_OF_WORK
 
     def poll(self, timeout: float) -> None:
@@ -63,16 +59,15 @@ class Intake:
 
     def _pause_or_resume(self) -> None:
         partitions = self._task.partitions.values()
-        self._paused.intersection_update(partitions)
-        loaded = [each for each in partitions if each.backlog or each.items or each in self._paused]
+        loaded = [each for each in partitions if each.backlog or each.items or each.paused]
         for partition in loaded:
             fill = max(
                 partition.bytes * len(loaded) / self._node.plan.max_buffer_bytes,
                 len(partition.backlog) / min(_FULL_BACKLOG, _FULL_BACKLOGS / len(loaded)),
             )
-            if fill >= 1 and partition not in self._paused:
-                self._paused.add(partition)
+            if fill >= 1 and not partition.paused:
+                partition.paused = True
                 self._member.consumer.pause([partition.id])
-            elif fill <= 0.5 and partition in self._paused:
-                self._paused.remove(partition)
+            elif fill <= 0.5 and partition.paused:
+                partition.paused = False
                 self._member.consumer.resume([partition.id])

@@ -14,6 +14,7 @@ from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.task.commit_health import CommitTrouble
+from streamproc.runtime.task.suspects import describe_suspects
 
 _ITEMS_SHOWN: Final = 20
 _TEXT_BYTES: Final = 300
@@ -49,17 +50,19 @@ def describe_node(
     queued = {each.item for job in attempts for each in job.continuations}
     failed = (item for item in items if item.error is not None)
     waiting = [item for item in failed if item.status is not Status.RUNNING or item in queued]
+    suspects = sum(item.is_suspect for item in items)
     full = [each for each in partitions if each.stalled and each.backlog and len(each.window)]
     report: dict[str, Any] = {
         "partitions": [str(each.id) for each in partitions],
         "blocked": blocked or (_why_full(node, task, full[0]) if full and waiting else None),
         "running": len(executor.running),
         "waiting_retry": len(waiting),
+        "suspects": suspects,
         "unsettled": len(items),
         "window_fill": max((each.window.fill for each in partitions), default=0),
         "oldest_unsettled": node.clock.now() - min(item.since for item in items) if items else 0,
         "waiting": [_describe_item(item) for item in islice(waiting, _ITEMS_SHOWN)],
-        "notes": [],
+        "notes": [describe_suspects(suspects, str(node.layout.breaker))] if suspects else [],
     }
     for hook in task.hooks:
         facts = dict(hook.report())
@@ -83,5 +86,6 @@ def _describe_item(item: Item) -> dict[str, Any]:
         "offset": item.offset,
         "key": None if key is None else key[:_TEXT_BYTES].decode(errors="backslashreplace"),
         "attempts": item.attempts,
+        "suspect": item.is_suspect,
         "error": clip(describe(item.error), _TEXT_BYTES),
     }

@@ -22,6 +22,7 @@ from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.group_member import GroupMember
 from streamproc.runtime.task.intake import Intake
 from streamproc.runtime.task.isolation import Isolation
+from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.resources import Resources
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.status import TaskStatus, describe_node
@@ -63,11 +64,14 @@ class StreamTask:
         node, state, submit = self.node, self.state, self.executor.submit
         self.schedule = Schedule(node, state)
         self.gate = Gate(node, state)
-        self.supervisor = Supervisor(node, state, Resources(node, state, is_async=operator.is_async), submit)
+        resources = Resources(node, state, is_async=operator.is_async)
+        self.supervisor = Supervisor(node, state, resources, submit)
         self.failures = Failures(node, state, self.schedule, self.gate, self.supervisor, submit, offload)
         self._isolation = Isolation(node, state, lambda: self.member.commit())
         parts = node, state, operator, self.executor, self.schedule, self.gate, self.supervisor, self.failures
-        self.dispatcher = Dispatcher(*parts, self._isolation)
+        self.dispatcher = Dispatcher(
+            *parts, self._isolation, Renewal(node, resources, self.gate, self.executor)
+        )
         self.collector = Collector(*parts, self.dispatcher)
         self.member: GroupMember = GroupMember(
             node, state, drain=self._finish_calls, forget=self.collector.drop
@@ -180,7 +184,7 @@ class StreamTask:
             positions={each.id: (each.committed.offset, each.end) for each in partitions if each.committed},
             purgeable=dict(self.member.read_for_good),
             counts=self._counts.totals,
-            retries=self.failures.retries,
+            retries=self.failures.retries + self.failures.suspects.retries,
             restarts=self.supervisor.restarts,
             commits=self.member.commits,
             commit_seconds=self.member.commit_seconds,

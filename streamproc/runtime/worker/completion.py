@@ -67,6 +67,7 @@ class Completion:
         if self._ends is None:
             ours = [partition for partition in partitions if partition not in self._ends_at_start]
             self._ends = self._ends_at_start | self._broker.offsets(ours, "end")
+            self._services.input_ends.request(node.name, self._ends)
         checkpoints = read_checkpoints(self._broker, node, partitions)
         left = sum(
             max(self._ends[each] - checkpoints.get(each, Checkpoint(0)).offset, 0) for each in partitions

@@ -13,6 +13,7 @@ _IN_THE_REPORT: Final = {
     Metric.OLDEST_UNSETTLED: "oldest_unsettled",
     Metric.RUNNING: "running",
     Metric.WAITING: "waiting_retry",
+    Metric.SUSPECTS: "suspects",
     Metric.WATERMARK: "watermark",
     Metric.RESTORE: "restore_progress",
 }

@@ -183,9 +183,10 @@ def test_a_poison_item_cannot_keep_the_breaker_open_and_then_spends_only_its_own
     with Driver(pausing(service, consecutive_failures=3), clock=service.clock) as driver:
         driver.send("in", *keyed([0]))
         driver.send("in", *keyed(range(1, 5)))
-        driver.advance(120)
-        assert outcomes(driver) == {"processed": 4, "dead_lettered": 1}
-        assert [letter.attempts for letter in driver.dead_letters("work")] == [4]
+        driver.advance(45)
+        assert outcomes(driver) == {"processed": 4}
+        driver.send("in", *keyed([5]))
+        assert [letter.attempts for letter in driver.dead_letters("work")] == [5]
 
 
 def test_an_item_out_of_retries_is_held_until_a_later_call_succeeds():
@@ -196,20 +197,12 @@ def test_an_item_out_of_retries_is_held_until_a_later_call_succeeds():
         assert outcomes(driver) == {"processed": 1, "dead_lettered": 1}
 
 
-def test_or_until_the_breaker_has_stayed_closed_for_its_open_duration():
-    with Driver(pausing(Script("T"))) as driver:
-        driver.send("in", 1)
-        driver.advance(29)
-        assert outcomes(driver) == {}
-        driver.advance(1)
-        assert outcomes(driver) == {"dead_lettered": 1}
-
-
 def test_bad_items_at_the_end_of_a_run_do_not_open_the_breaker():
     retry = ItemRetry(max_retries=5, backoff=Backoff.constant(1))
     with Driver(pausing(Script(dict.fromkeys([1, 2, 3], "T")), retry=retry)) as driver:
         driver.send("in", *keyed([1, 2, 3, 4]))
         driver.advance(10)
+        driver.flush()
         assert (state(driver), outcomes(driver)) == ("closed", {"processed": 1, "dead_lettered": 3})
 
 
