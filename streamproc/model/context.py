@@ -52,6 +52,7 @@ class NodeScope:
 
     topology: str
     node: str
+    key_name: str  # What the node is called in idempotency keys.
     run: RunContext
     logger: logging.Logger
     stopping: threading.Event
@@ -147,9 +148,9 @@ class Context:
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every retry, restart and manual retry of this item in this node."""
+        """The same on every retry, restart and manual retry of this item in this node, renamed or not."""
         first = first_appearance(*self._item(), self._envelope)
-        return f"{self._scope.topology}.{self.node}:{first}"
+        return f"{self._scope.topology}.{self._scope.key_name}:{first}"
 
     def spared_call(self) -> None:
         """Say that the step answers without its dependency, as from a cache.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from streamproc.metadata.deployment import Deployment
 from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.records import Partition
@@ -41,7 +42,9 @@ class NodeContext:
     def of(cls, services: Services, plan: NodePlan) -> Self:
         topology, context = services.plan.layout.name, services.plan.context
         logger = context.logger_factory(f"streamproc.topology.{topology}")
-        scope = NodeScope(topology, plan.name, context, logger, services.shutdown.requested)
+        deployed, stored_name = Deployment.of(services.control.entries), plan.layout.stored_name
+        key_name = deployed.key_name(stored_name) if deployed else stored_name
+        scope = NodeScope(topology, plan.name, key_name, context, logger, services.shutdown.requested)
         return cls(
             services=services,
             plan=plan,

@@ -77,7 +77,7 @@ class HttpIntake(CommitHook):
             raise TooLarge(f"the record is over the {self._limit:,} bytes that its topic takes")
         if services.shutdown.requested.is_set():
             raise Refused("the worker is stopping")
-        if services.control.why_held(self._node.name):
+        if services.control.why_held(self._node.layout.stored_name):
             raise Refused("the topology is paused or halted")
         future: Future[None] = Future()
         self._waiting.put(((row[0], row[1], int(self._node.clock.now() * 1000), row[3]), future))

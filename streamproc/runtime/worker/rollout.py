@@ -83,7 +83,7 @@ class Rollout(ControlView):
             return {}
         if deployed and not self._deploying and not self._others_have_gone(deployed):
             return {}
-        successor = deployed.followed_by(layout) if deployed else Deployment(layout, self.id)
+        successor = deployed.followed_by(layout) if deployed else Deployment.first(layout)
         # A node that is deployed again has new data, which nobody has given up.
         consents = [key for node in layout.nodes if (key := dropped_key(node.stored_name)) in self.entries]
         # These go first, so that whoever reads the layout has read them.

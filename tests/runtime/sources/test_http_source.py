@@ -110,6 +110,14 @@ def test_a_paused_topology_answers_503_and_a_browser_needs_a_token(embedded_site
     wait_until(lambda: service.post({"id": 1}).status == 202)
 
 
+def test_a_renamed_source_obeys_a_pause_of_its_node(embedded_site):
+    service = Service(embedded_site)
+    embedded_site.write(TOPOLOGY.replace('"orders", source', '"orders", source, renamed_from="sales"'))
+    service.start()
+    embedded_site.cli("pause", service.file, "--node", "orders", params=service.params)
+    wait_until(lambda: service.post({"id": 1}).status == 503)
+
+
 def test_every_accepted_request_survives_a_kill_and_comes_out_once(site):
     service, numbers, accepted = Service(site), count(), []
 
