@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Final
 
 from streamproc.model.errors import NewerFormat, StreamprocError
@@ -34,6 +34,8 @@ class Suspicion:
     struck: int | None = None  # The offset that was running alone at the last death.
     strikes: int = 0  # How many deaths in a row that was so.
     strides: int = 0  # Those survived at the present length, by any owner.
+    lives: tuple[str, ...] = ()  # The processes that made the latest of those starts, oldest first.
+    started_at: int = 0  # When the last of them did, in epoch seconds.
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ def unsettled_bits(extra_room: int) -> int:
 
 
 def encode(checkpoint: Checkpoint) -> str:
-    """ASCII text within `METADATA_LIMIT`. Attempt counts are left out as far as that needs."""
+    """ASCII text within `METADATA_LIMIT`. Lives and attempt counts are left out as far as that needs."""
     offset, suspicion = checkpoint.offset, checkpoint.suspicion
     fields: dict[str, Any] = {"at": offset, "counts": [checkpoint.counts.get(name, 0) for name in Outcome]}
     if checkpoint.topic_id:
@@ -63,13 +65,17 @@ def encode(checkpoint: Checkpoint) -> str:
         packed = rice.encode([each - offset for each in checkpoint.unsettled], checkpoint.span)
         fields["open"] = [checkpoint.span, len(checkpoint.unsettled), packed]
     if suspicion != Suspicion():
-        fields["starts"] = astuple(suspicion)
+        fields["starts"] = astuple(suspicion)[:5]
     if checkpoint.extra:
         if (size := len(_dumps(checkpoint.extra))) > EXTRA_LIMIT:
             raise StreamprocError(f"a position of {size} characters is over the limit of {EXTRA_LIMIT}")
         fields["extra"] = checkpoint.extra
         if size > SMALL_EXTRA and len(_text(fields)) > METADATA_LIMIT:
             fields["extra"] = {key: each for key, each in checkpoint.extra.items() if key not in _EXPENDABLE}
+    if suspicion.lives:
+        fields["lives"] = [suspicion.started_at, *suspicion.lives]
+        if len(_text(fields)) + len(',"tries":[]') > METADATA_LIMIT:
+            del fields["lives"]
     if checkpoint.attempts:
         tries = fields["tries"] = []
         room = METADATA_LIMIT - len(_text(fields))
@@ -104,13 +110,14 @@ def _from_fields(offset: int, fields: dict[str, Any]) -> Checkpoint:
     if fields["at"] != offset:  # A tool moved the offset and kept the metadata.
         return Checkpoint(offset, counts=counts, extra=extra)
     span, count, packed = fields.get("open", (0, 0, ""))
+    started_at, *lives = fields.get("lives", [0])
     return Checkpoint(
         offset,
         span,
         [offset + each for each in rice.decode(packed, count, span)],
         counts,
         {offset + distance: attempts for distance, attempts in fields.get("tries", ())},
-        Suspicion(*fields.get("starts", ())),
+        replace(Suspicion(*fields.get("starts", ())), lives=tuple(lives), started_at=started_at),
         extra,
         fields.get("topic"),
     )

@@ -1,5 +1,6 @@
 """Finds a poison pill, a record that kills the process, by taking ever fewer items between commits."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Final
 
@@ -14,6 +15,9 @@ NARROW_STRIDE: Final = 256
 STRIDES_TO_CLEAR: Final = 512
 # One death could be a `kill -9` that happened to hit while the item ran.
 STRIKES_FOR_POISON: Final = 2
+# A process that has held the partition this long was not killed by what it found there.
+QUICK_DEATH_SECONDS: Final = 300.0
+_LIVES_KEPT: Final = NARROW_START + STRIKES_FOR_POISON  # All the deaths that a verdict rests on.
 
 
 class PoisonPillDetector:
@@ -22,6 +26,7 @@ class PoisonPillDetector:
         found = checkpoint.suspicion
         self.suspicion = replace(_at_a_new_start(found) if new_start else found, running=None)
         self._began_at = checkpoint.offset
+        self._held_since: float | None = None
 
     @property
     def stride(self) -> int | None:
@@ -32,6 +37,16 @@ class PoisonPillDetector:
 
     def is_poison_pill(self, offset: int) -> bool:
         return offset == self.suspicion.struck and self.suspicion.strikes >= STRIKES_FOR_POISON
+
+    def started_by(self, life: str, now: float) -> None:
+        lives = (*self.suspicion.lives, life)[-_LIVES_KEPT:]
+        self.suspicion = replace(self.suspicion, lives=lives, started_at=int(now))
+
+    def still_alive(self, now: float) -> None:
+        if self._held_since is None:
+            self._held_since = now
+        elif now - self._held_since >= QUICK_DEATH_SECONDS and self.suspicion.starts:
+            self.clear()
 
     def begin_stride(self, offset: int) -> None:
         self.suspicion = replace(self.suspicion, running=offset)
@@ -50,7 +65,26 @@ class PoisonPillDetector:
 
     def end_cleanly(self) -> None:
         """This start is not held against the partition, and mended code gets to try a poison pill again."""
-        self.suspicion = Suspicion(starts=max(self.suspicion.starts - 1, 0), strides=self.suspicion.strides)
+        found = self.suspicion
+        lives = found.lives[:-1]
+        self.suspicion = Suspicion(
+            max(found.starts - 1, 0),
+            strides=found.strides,
+            lives=lives,
+            started_at=found.started_at if lives else 0,
+        )
+
+
+def has_survivor(found: Suspicion, life: str, last_heard: Callable[[], Mapping[str, float]]) -> bool:
+    """Whether a process that is taken to have died only lost its session.
+
+    `last_heard` gives each live process's latest report time. It is slow, so it is asked only near a verdict.
+    """
+    if life in found.lives:
+        return True
+    heard = last_heard() if found.strikes else {}
+    # The last may have reported after its own start, and then died.
+    return any(heard.get(each, 0) > found.started_at + 1 for each in found.lives[:-1])
 
 
 def _at_a_new_start(found: Suspicion) -> Suspicion:

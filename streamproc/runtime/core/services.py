@@ -8,6 +8,7 @@ from pathlib import Path
 from streamproc.broker.interface import Broker
 from streamproc.fleet import Fleet
 from streamproc.metadata.control import ControlView
+from streamproc.model.chance import chance
 from streamproc.model.clock import WorkerClock
 from streamproc.model.records import Partition
 from streamproc.runtime.core.settings import RunSettings
@@ -19,6 +20,7 @@ class PoisonPills:
     """The search for a record that kills the process, in which all nodes take turns."""
 
     def __init__(self) -> None:
+        self.life = f"{chance.getrandbits(24):06x}"  # Tells this run of the worker from those before it.
         self.alone = threading.Lock()  # Held while a suspect item runs.
         self.found = 0  # No lock: readers only ask whether it has changed.
 

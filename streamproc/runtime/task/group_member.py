@@ -3,11 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from typing import Final
 
 from streamproc.broker.interface import BrokerUnavailable, Fetched, WriteFailed
+from streamproc.metadata.deployment import read_reports
 from streamproc.model.records import Partition
-from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint
+from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint, Suspicion
+from streamproc.progress.poison_pills import has_survivor
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.partition import KeyQueues, PartitionState
@@ -180,8 +184,15 @@ class GroupMember:
     def assigned(self, partitions: Sequence[Partition]) -> Mapping[Partition, int]:
         self.recover(at_once=True)
         found = positions.load_checkpoints(self._node, self.consumer, partitions)
+        services, last_heard = self._node.services, cache(self._last_heard)
+        for partition in partitions:
+            if has_survivor(found[partition].suspicion, services.poison_pills.life, last_heard):
+                found[partition] = replace(found[partition], suspicion=Suspicion())
         for partition in partitions:
             self._open_partition(partition, found[partition], new_start=True)
+            self._task.partitions[partition].detector.started_by(
+                services.poison_pills.life, services.clock.now()
+            )
         self._owned.update(partitions)
         return {partition: found[partition].offset for partition in partitions}
 
@@ -214,6 +225,10 @@ class GroupMember:
         self._producer.close()
         with suppress(BrokerUnavailable):
             self.consumer.close()
+
+    def _last_heard(self) -> dict[str, float]:
+        reports = read_reports(self._node.services.broker, self._node.scope.topology).values()
+        return {report["life"]: report["time"] for report in reports if "life" in report}
 
     def _open_partition(self, id: Partition, checkpoint: Checkpoint, *, new_start: bool) -> None:
         node = self._node

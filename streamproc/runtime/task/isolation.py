@@ -23,7 +23,9 @@ class Isolation:
         if self._pills_seen != self._node.services.poison_pills.found:
             self._clear_partitions()
         strides = []
+        now = self._node.clock.now()
         for partition in self._task.partitions.values():
+            partition.detector.still_alive(now)
             if (
                 partition.drained and partition.detector.suspicion.starts
             ):  # Nothing is left here that could kill.

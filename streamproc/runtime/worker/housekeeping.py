@@ -42,7 +42,8 @@ class Housekeeping:
         nodes = {task.node.name: task.status.report for task in tasks if task.status.report}
         self._reported = True
         entry = describe_worker(nodes, self._folder, self._services.clock.now()) | {
-            "layout": self._rollout.id
+            "layout": self._rollout.id,
+            "life": self._services.poison_pills.life,
         }
         self._write(control.control_row(self._name, entry), control.WORKERS)
 

@@ -1,0 +1,61 @@
+"""Only processes that died, and in quick succession, make an item `killed`."""
+
+import threading
+import time
+from contextlib import closing
+
+import pytest
+
+from streamproc.metadata import control
+from streamproc.testing import Driver
+from tests.support.driving import one_node, outcomes
+
+
+@pytest.fixture
+def driver():
+    """Its one item is in a call whenever the test does something."""
+    may_end = threading.Event()
+    app = one_node(lambda value: may_end.wait(), on_item_failure="dead_letter", concurrency=20)
+    with Driver(app, patience=0.02, when_stuck="ignore") as driver:
+        driver.send("in", 1)
+        yield driver
+        may_end.set()
+
+
+def test_deaths_in_quick_succession_convict(driver):
+    for _ in range(6):
+        driver.advance(60)
+        driver.crash()
+    assert outcomes(driver) == {"dead_lettered": 1}
+
+
+def test_deaths_far_apart_do_not(driver):
+    for _ in range(8):
+        driver.advance(300)
+        driver.crash()
+    assert outcomes(driver) == {}
+
+
+def test_nor_do_processes_that_are_heard_from_again(driver):
+    for number in range(8):
+        life = driver._services.poison_pills.life
+        driver.crash()
+        row = control.control_row(f"worker-{number}", {"time": time.time() + 5, "life": life})
+        with closing(driver._broker.producer(None)) as producer:
+            producer.write("t.control", [row], control.WORKERS)
+            producer.commit()
+    assert outcomes(driver) == {}
+
+
+def test_nor_do_the_lost_sessions_of_one_process(driver):
+    (task,) = driver._tasks
+    for _ in range(8):
+        task.member.lost(partitions := list(task.state.partitions))
+        for partition, offset in task.member.assigned(partitions).items():
+            task.member.consumer.seek(partition, offset)
+        task.member.consumer.resume(partitions)
+        driver.advance()
+        assert [each.detector.suspicion.starts for each in task.state.partitions.values() if each.items] == [
+            1
+        ]
+    assert outcomes(driver) == {}
