@@ -83,7 +83,7 @@ class Drill:
             print("only suspects hold work up; closing the breaker gives them a last attempt", flush=True)
             close = sys.executable, "-m", "streamproc", "breaker", "close", self.name
             subprocess.run(close, check=True)
-        return self.read == self.items
+        return bool(self.read == self.items)
 
     def findings(self) -> dict[str, bool]:
         outputs = self.rows("tail", __file__, f"{self.name}-out", "--until-done")
