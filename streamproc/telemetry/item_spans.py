@@ -4,7 +4,7 @@ import random
 import time
 import traceback
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from opentelemetry import trace
@@ -12,6 +12,7 @@ from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, SpanProcessor
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import NonRecordingSpan, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
@@ -29,11 +30,36 @@ class _QuickResource(Resource):
         return id(self)
 
 
+class PlainSpan(ReadableSpan):
+    """An item's that has ended with no event, no status and no attribute dropped."""
+
+
 def _bounded(attributes: dict[str, Any], most: int | None, longest: int | None) -> Mapping[str, Any]:
     """Only a span that may break a limit pays for the SDK's checks."""
     if longest is None and (most is None or len(attributes) <= most):
         return attributes
     return BoundedAttributes(most, attributes, max_value_len=longest)
+
+
+class TimedExporter(SpanExporter):
+    """Knows how long the collector has kept the export under way waiting. Any thread may ask."""
+
+    def __init__(self, inner: SpanExporter) -> None:
+        self._inner = inner
+        self._began: float | None = None  # No lock: the processor makes one export at a time.
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        self._began = time.monotonic()
+        try:
+            return self._inner.export(spans)
+        finally:
+            self._began = None
+
+    def waited(self) -> float:
+        return 0 if (began := self._began) is None else time.monotonic() - began
+
+    def shutdown(self) -> None:
+        self._inner.shutdown()
 
 
 class ItemTracer:
@@ -117,13 +143,15 @@ class ItemSpan(NonRecordingSpan):
             return
         self._ended = True
         limits = self._tracer.limits
+        attributes = _bounded(self._attributes, limits.max_span_attributes, limits.max_span_attribute_length)
+        plain = attributes is self._attributes and self._events is None and self._status is _UNSET
         self._tracer.processor.on_end(
-            ReadableSpan(
+            (PlainSpan if plain else ReadableSpan)(
                 self._name,
                 self.get_span_context(),
                 self._parent,
                 self._tracer.resource,
-                _bounded(self._attributes, limits.max_span_attributes, limits.max_span_attribute_length),
+                attributes,
                 tuple(self._events or ()),
                 kind=self._kind,
                 status=self._status,

@@ -49,11 +49,10 @@ def exporter(signal: Signal) -> Any:
     timeout = float(_setting(signal, "TIMEOUT") or _USUAL_TIMEOUT)
     # The specification counts milliseconds, and Python's SDK seconds. Each one's usual values work.
     options: dict[str, Any] = {"timeout": timeout / 1000 if timeout >= 1000 else timeout}
-    module, name = _EXPORTERS[signal]
     if next(filter(None, protocols), None) != "grpc":
-        return getattr(import_module(f"opentelemetry.exporter.otlp.proto.http.{module}"), name)(**options)
+        return _exporter_class(signal, "http")(**options)
     try:
-        make = getattr(import_module(f"opentelemetry.exporter.otlp.proto.grpc.{module}"), name)
+        make = _exporter_class(signal, "grpc")
     except ModuleNotFoundError as error:
         raise DefinitionError(
             'OTLP over gRPC needs an extra: pip install "streamproc[grpc]", or set '
@@ -88,6 +87,17 @@ def export_last(*exports: Callable[[], object]) -> None:
     deadline = time.monotonic() + LAST_EXPORT_SECONDS
     for thread in threads:
         thread.close(max(deadline - time.monotonic(), 0))
+
+
+def _exporter_class(signal: Signal, transport: str) -> Any:
+    module_name, name = _EXPORTERS[signal]
+    module: Any = import_module(f"opentelemetry.exporter.otlp.proto.{transport}.{module_name}")
+    if signal == "TRACES":
+        from streamproc.telemetry.span_encoding import encode_spans
+
+        # An exporter takes no encoder. If a release drops this name, its spans only cost more again.
+        module.encode_spans = encode_spans
+    return getattr(module, name)
 
 
 def _names(signal: Signal, option: str) -> tuple[str, str]:

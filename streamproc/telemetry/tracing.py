@@ -49,12 +49,12 @@ def _exported_tracing(topology: str) -> Tracing:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
     from opentelemetry.sdk.trace.sampling import DEFAULT_OFF, DEFAULT_ON
 
-    from streamproc.telemetry.item_spans import ItemTracer
+    from streamproc.telemetry.item_spans import ItemTracer, TimedExporter
 
     ratio, follows_callers = _sampling()
     if "tracecontext" not in (variables.text("OTEL_PROPAGATORS").lower() or "tracecontext"):
         variables.warn_once("OTEL_PROPAGATORS does not apply to records, which carry W3C's traceparent")
-    exporter = otlp.exporter("TRACES")
+    exporter = TimedExporter(otlp.exporter("TRACES"))
     # The SDK refuses a queue that is shorter than a batch, even than its default one.
     batch = min(int(variables.text(name) or usual) for name, usual in _BATCH_BOUNDS.items())
     resource, processor = otlp.resource(topology), BatchSpanProcessor(exporter, max_export_batch_size=batch)
@@ -64,7 +64,12 @@ def _exported_tracing(topology: str) -> Tracing:
         steps.add_span_processor(processor)
         trace.set_tracer_provider(steps)
     roots = Sampler(1 / max(ratio, 1e-12), _SALT) if ratio else None
-    return Tracing(ItemTracer(processor, resource), roots, follows_callers, flush=processor.force_flush)
+
+    def flush() -> None:
+        if exporter.waited() < otlp.LAST_EXPORT_SECONDS:  # Or the last spans would wait in vain behind these.
+            processor.force_flush()
+
+    return Tracing(ItemTracer(processor, resource), roots, follows_callers, flush=flush)
 
 
 def _sampling() -> tuple[float, bool]:
