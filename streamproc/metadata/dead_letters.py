@@ -1,8 +1,10 @@
 """A dead letter, and how it is kept in a topic: the input byte for byte, with our headers after its own."""
 
+import sys
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType, TracebackType
 from typing import Final, Self, cast
 
 import orjson
@@ -21,6 +23,19 @@ PACKAGE: Final = f"{Path(__file__).parents[1]}/"
 _CONNECT: Final = "__connect.errors."
 _OURS: Final = "__streamproc.errors."
 _SUMMARY: Final = "_streamproc_stack"  # The attribute of an error whose frames were dropped.
+
+# The errors of which Python prints more than a type and a message.
+_ELABORATE: Final = (BaseExceptionGroup, SyntaxError) + (
+    (AttributeError, ImportError, NameError) if sys.version_info >= (3, 12) else ()
+)
+_CAUSED: Final = "\nThe above exception was the direct cause of the following exception:\n\n"
+_INTERRUPTED: Final = "\nDuring handling of the above exception, another exception occurred:\n\n"
+_LONGEST_CHAIN: Final = 8
+_DEEPEST_CACHED: Final = 64
+_MOST_CACHED: Final = 256
+# By the id of each frame's code and its instruction. An entry holds on to that code, so the ids stay its own.
+# No lock: each use is one atomic call, and an entry that is lost is made again.
+_formatted_frames: dict[tuple[int, ...], tuple[str, list[CodeType]]] = {}
 
 
 @dataclass(frozen=True)
@@ -128,8 +143,8 @@ def error_texts(error: BaseException) -> tuple[str, str, str]:
     """An error's type, message and stack trace, each of bounded size."""
     kind = type(error)
     name = kind.__qualname__ if kind.__module__ == "builtins" else f"{kind.__module__}.{kind.__qualname__}"
-    lines = (clip(without_secrets(line), MESSAGE_BYTES) for line in _without_our_frames(error).format())
-    return clip(name, 256), clip(message_of(error), MESSAGE_BYTES), clip("".join(lines), STACKTRACE_BYTES)
+    trace = _plain_trace(error) or "".join(map(_safe, _without_our_frames(error).format()))
+    return clip(name, 256), clip(message_of(error), MESSAGE_BYTES), clip(trace, STACKTRACE_BYTES)
 
 
 def drop_frames(error: BaseException) -> None:
@@ -146,21 +161,77 @@ def drop_frames(error: BaseException) -> None:
             pending += [each for each in (part.__cause__, part.__context__, *members) if each is not None]
 
 
-def _without_our_frames(error: BaseException) -> traceback.TracebackException:
+def _plain_trace(error: BaseException) -> str | None:
+    """What `traceback` would print, many times faster. `None` for an error that is not of the usual sort."""
+    trace = ""
+    if error.__traceback__ is None:
+        return None
+    for _ in range(_LONGEST_CHAIN):
+        if isinstance(error, _ELABORATE) or hasattr(error, "__notes__"):
+            return None
+        try:
+            kind, message = type(error), str(error)
+            in_sight = kind.__module__ in ("builtins", "__main__")
+            name = kind.__qualname__ if in_sight else kind.__module__ + "." + kind.__qualname__
+        except Exception:
+            return None
+        trace = (
+            _frames(error.__traceback__) + _safe(f"{name}: {message}\n" if message else f"{name}\n") + trace
+        )
+        if error.__cause__ is not None:
+            error, trace = error.__cause__, _CAUSED + trace
+        elif error.__context__ is not None and not error.__suppress_context__:
+            error, trace = error.__context__, _INTERRUPTED + trace
+        else:
+            return trace
+    return None
+
+
+def _frames(first: TracebackType | None) -> str:
+    codes: list[CodeType] = []
+    places: list[int] = []
+    entry = first
+    while entry is not None:
+        codes.append(code := entry.tb_frame.f_code)
+        places += id(code), entry.tb_lasti
+        entry = entry.tb_next
+    if cached := _formatted_frames.get(key := tuple(places)):
+        return cached[0]
+    stack = traceback.extract_tb(first)
+    _drop_our_frames(stack)
+    text = "".join(["Traceback (most recent call last):\n", *map(_safe, stack.format())]) if stack else ""
+    if len(_formatted_frames) >= _MOST_CACHED:
+        _formatted_frames.clear()
+    if len(codes) <= _DEEPEST_CACHED:
+        _formatted_frames[key] = text, codes
+    return text
+
+
+def _safe(line: str) -> str:
+    return clip(without_secrets(line), MESSAGE_BYTES)
+
+
+def _drop_our_frames(stack: traceback.StackSummary) -> None:
     """The engine's frames would bury the few lines that tell the reader anything."""
+    stack[:] = [frame for frame in stack if not frame.filename.startswith(PACKAGE)]
+
+
+def _without_our_frames(error: BaseException) -> traceback.TracebackException:
     if error.__traceback__ is None and _SUMMARY in vars(error):
         return cast("traceback.TracebackException", vars(error)[_SUMMARY])
     whole = traceback.TracebackException.from_exception(error, lookup_lines=False, compact=True)
     pending = [whole]
     while pending:
         part = pending.pop()
-        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(PACKAGE)]
+        _drop_our_frames(part.stack)
         pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
     return whole
 
 
 def clip(text: str, limit: int) -> str:
     """At most `limit` bytes of valid UTF-8. The middle goes, since both ends of a trace matter."""
+    if len(text) <= limit and text.isascii():
+        return text
     data = text.encode(errors="backslashreplace")
     if len(data) <= limit:
         return data.decode()

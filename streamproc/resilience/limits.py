@@ -1,5 +1,7 @@
 """When a node's errors are too many."""
 
+from bisect import bisect_left
+
 from streamproc.resilience.settings import ErrorLimitsSettings
 from streamproc.resilience.tally import Totals
 
@@ -18,6 +20,16 @@ def broken_limit(limits: ErrorLimitsSettings, totals: Totals) -> str | None:
                 f"with {errors:,} errors ({percent:.4g} %)"
             )
     return None
+
+
+def errors_to_spare(limits: ErrorLimitsSettings, totals: Totals, most: int) -> int:
+    """How many more errors, up to `most`, break no limit, whatever good rows come between them."""
+
+    def breaks(more: int) -> bool:
+        worst = Totals(max(totals.seen + more, limits.min_rows), totals.bad + more)
+        return broken_limit(limits, worst) is not None
+
+    return bisect_left(range(1, most + 1), True, key=breaks) if breaks(most) else most
 
 
 def rows_until_judged(limits: ErrorLimitsSettings, totals: Totals) -> int | None:

@@ -34,7 +34,7 @@ class Policy:
     """
 
     def on_item_failure(self, failure: Failure) -> ItemDecision:
-        if failure.transient and failure.attempt <= failure.limit:
+        if failure.transient and may_be_retried(failure.attempt, failure.limit):
             return "retry"
         return failure.options.on_item_failure
 
@@ -44,6 +44,11 @@ class Policy:
 
     def on_setup_failure(self, failure: Failure) -> SetupDecision:
         return "retry" if failure.transient and failure.attempt <= failure.limit else "fail"
+
+
+def may_be_retried(attempt: int, limit: int) -> bool:
+    """Whether the default policy follows this attempt at an item with another, if its error is transient."""
+    return attempt <= limit
 
 
 def check_policy(policy: object, field: str) -> object:

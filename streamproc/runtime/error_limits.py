@@ -11,7 +11,12 @@ from typing import Any, Final
 from streamproc.fleet.error_counts import Count
 from streamproc.metadata import control
 from streamproc.model.records import Outcome
-from streamproc.resilience.limits import broken_limit, good_rows_until_broken, rows_until_judged
+from streamproc.resilience.limits import (
+    broken_limit,
+    errors_to_spare,
+    good_rows_until_broken,
+    rows_until_judged,
+)
 from streamproc.resilience.tally import Tally
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result
@@ -21,6 +26,7 @@ from streamproc.runtime.core.seams import CommitHook
 
 _EXTRA: Final = "errors"
 _ERRORS: Final = frozenset({Outcome.ERROR_ROW, Outcome.SKIPPED, Outcome.DEAD_LETTERED})
+_MOST_AT_ONCE: Final = 10_000  # More errors than record batches get through between two turns of the loop.
 
 
 class ErrorLimiter(CommitHook):
@@ -38,6 +44,8 @@ class ErrorLimiter(CommitHook):
         self._good: defaultdict[PartitionState, int] = defaultdict(
             int
         )  # Not yet tallied, which keeps them cheap.
+        self._errors: dict[PartitionState, int] = {}  # How many of those in its counts are tallied.
+        self._harvested_errors = 0
         self._known: Mapping[str, Count] | None = None  # What the fleet said when `_total` was made.
         self._total = Tally(self._limits.window)
         self._unchecked = False
@@ -46,11 +54,13 @@ class ErrorLimiter(CommitHook):
     def assigned(self, partition: PartitionState) -> None:
         self._follow_resume()
         self._tallies[partition] = self._tally_of(partition.extra.get(_EXTRA))
+        self._errors[partition] = _errors_in(partition)
         self._known = None
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._tallies.pop(partition, None)
         self._good.pop(partition, None)
+        self._errors.pop(partition, None)
         self._fleet.leave(str(partition.id))
         self._known = None
 
@@ -58,13 +68,14 @@ class ErrorLimiter(CommitHook):
         if result.outcome not in _ERRORS:
             self._good[item.partition] += 1
             return
-        now = self._node.clock.now()
-        self._review(now)
-        self._add(item.partition, now, rows=1, errors=1)
-        self._review(now)
+        self._add_errors(item.partition, rows=1, errors=1)
 
     def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
-        self._good[batch.partition] += stop - start
+        if errors := _errors_in(batch.partition) - self._errors[batch.partition]:
+            self._harvested_errors += errors
+            self._add_errors(batch.partition, rows=stop - start, errors=errors)
+        else:
+            self._good[batch.partition] += stop - start
 
     def tick(self, now: float, *, held: bool) -> None:
         self._review(now)
@@ -73,6 +84,7 @@ class ErrorLimiter(CommitHook):
         """Stops at `min_rows`, where even a good row can break the limit."""
         now = self._node.clock.now()
         self._review(now)
+        self._set_ceiling(now)
         # With calls side by side, one that hangs would keep all keys waiting there: so only if it is sure.
         rows_until = rows_until_judged if self._node.plan.concurrency == 1 else good_rows_until_broken
         return rows_until(self._limits, self._total.totals(now))
@@ -119,6 +131,25 @@ class ErrorLimiter(CommitHook):
             if broken := broken_limit(self._limits, self._total.totals(now)):
                 self._halt(broken, now)
 
+    def _set_ceiling(self, now: float) -> None:
+        """Record batches may settle the errors that are sure to break no limit, and stop at the next.
+
+        A slot waits for the loop after any other failure, so the ceiling is lowered before it goes on.
+        """
+        dispositions = self._node.dispositions
+        if not any(partition.key_queues.in_batch for partition in self._tallies):
+            self._harvested_errors = dispositions.settled_at_once  # A dropped partition's never will be.
+        spare = errors_to_spare(self._limits, self._total.totals(now), _MOST_AT_ONCE)
+        dispositions.ceiling = self._harvested_errors + spare
+
+    def _add_errors(self, partition: PartitionState, *, rows: int, errors: int) -> None:
+        now = self._node.clock.now()
+        self._errors[partition] += errors
+        self._review(now)
+        self._add(partition, now, rows=rows, errors=errors)
+        self._review(now)
+        self._set_ceiling(now)
+
     def _add(self, partition: PartitionState, now: float, *, rows: int, errors: int) -> None:
         self._tallies[partition].add(now, rows, errors)
         self._total.add(now, rows, errors)
@@ -162,3 +193,7 @@ class ErrorLimiter(CommitHook):
         self._uncommitted_halt = entry
         self._control.apply(control.HALT, entry)
         node.log.error("%s; the topology is halted until `streamproc resume`", entry["reason"])
+
+
+def _errors_in(partition: PartitionState) -> int:
+    return sum(partition.counts[outcome] for outcome in _ERRORS)

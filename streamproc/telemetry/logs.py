@@ -6,13 +6,15 @@ There are three: each topology's own, the engine's, and the system's, for memory
 import logging
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 import orjson
 
@@ -55,6 +57,46 @@ def writing_logs(settings: LogSettings, *, process: int = 0) -> Iterator[None]:
     finally:
         root.removeHandler(summariser)
         summariser.close()
+
+
+class Line(NamedTuple):
+    arguments: tuple[object, ...]
+    extra: Mapping[str, object] | None
+
+
+def warn_lazily(logger: logging.Logger, node: str, template: str, line: Callable[[], Line]) -> None:
+    """For a warning that every item may cause. If it would only be counted, it is not built.
+
+    Any thread may call `line`, until the end of the period.
+    """
+    if not logger.isEnabledFor(logging.WARNING):
+        return
+    if summariser := _only_reader(logger):
+        summariser.count((template, node), partial(_warning, logger, template, line, time.time()))
+    else:
+        arguments, extra = line()
+        logger.warning(template, *arguments, extra=extra)
+
+
+def _only_reader(logger: logging.Logger) -> "Summariser | None":
+    """A user's handler, filter or logger class gets every record."""
+    if type(logger) is not logging.Logger or logger.filters:
+        return None
+    while logger.parent and logger.propagate and not logger.handlers:
+        logger = logger.parent
+    if logger.parent is None and len(handlers := logger.handlers[:]) == 1:
+        only = handlers[0]
+        return only if type(only) is Summariser and only.level <= logging.WARNING else None
+    return None
+
+
+def _warning(logger: logging.Logger, template: str, line: Callable[[], Line], at: float) -> logging.LogRecord:
+    arguments, extra = line()
+    record = logger.makeRecord(
+        logger.name, logging.WARNING, __file__, 0, template, arguments, None, None, extra
+    )
+    record.created = at
+    return record
 
 
 def log_name(record: logging.LogRecord) -> str:
@@ -102,8 +144,8 @@ class Summariser(logging.Handler):
     def __init__(self, targets: Sequence[logging.Handler], period: float = SUMMARY_SECONDS) -> None:
         super().__init__()
         self._targets = targets
-        # Guarded by the handler's lock, which `logging` holds around `emit`.
-        self._seen: dict[Hashable, tuple[int, logging.LogRecord]] = {}
+        # How many of each kind, and what makes the last. Guarded by the handler's lock.
+        self._seen: dict[Hashable, tuple[int, Callable[[], logging.LogRecord]]] = {}
         self._ended = threading.Event()
         threading.Thread(target=self._keep_time, args=(period,), name="streamproc-logs", daemon=True).start()
 
@@ -111,11 +153,17 @@ class Summariser(logging.Handler):
         if _may_flood(record):
             template = record.msg if record.args else None  # Or each f-string would be a kind.
             kind = record.pathname, record.lineno, str(template), getattr(record, "node", None)
+            self.count(kind, lambda: record)
+        else:
+            self._pass_on(record)
+
+    def count(self, kind: Hashable, record: Callable[[], logging.LogRecord]) -> None:
+        assert self.lock
+        with self.lock:
             count = self._seen.get(kind, (0,))[0] + 1
             self._seen[kind] = count, record
-            if count > REPEATS_SHOWN:
-                return
-        self._pass_on(record)
+            if count <= REPEATS_SHOWN:
+                self._pass_on(record())
 
     def flush(self) -> None:
         self.acquire()
@@ -123,7 +171,7 @@ class Summariser(logging.Handler):
             seen, self._seen = self._seen, {}
             for count, last in seen.values():
                 if count > REPEATS_SHOWN:
-                    self._pass_on(_summary(last, count - REPEATS_SHOWN))
+                    self._pass_on(_summary(last(), count - REPEATS_SHOWN))
         finally:
             self.release()
 

@@ -149,3 +149,13 @@ def test_a_halt_whose_commit_fails_is_taken_back_with_its_row(monkeypatch):
         member.recover(at_once=True)
         driver.advance()
         assert (driver.halted, values(driver)) == (None, [1, 2])
+
+
+@pytest.mark.parametrize("limits", [{"max_errors": 700}, {"max_percent": 40, "min_rows": 1000}])
+def test_the_batches_of_several_partitions_share_what_a_limit_has_to_spare(limits):
+    with Driver(limited(**limits), partitions=4) as driver:
+        driver.send("in", *[Record(GOOD, key=f"k{n}") for n in range(1050)])
+        driver.send("in", *[Record(BAD, key=f"k{n}") for n in range(2000)])
+        assert "broke at row 1,751, with 701 errors" in driver.halted
+        assert outcomes(driver) == {"processed": 1050, "error_rows": 701}
+        assert driver._tasks[0].collector.collected < 40  # Not a job for each.

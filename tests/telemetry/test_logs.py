@@ -4,7 +4,14 @@ import shutil
 import sys
 from types import SimpleNamespace
 
-from streamproc.telemetry.logs import REPEATS_SHOWN, JsonFormatter, Summariser, TextFormatter
+from streamproc.telemetry.logs import (
+    REPEATS_SHOWN,
+    JsonFormatter,
+    Line,
+    Summariser,
+    TextFormatter,
+    warn_lazily,
+)
 from streamproc.telemetry.system import Shortages
 from tests.support.waiting import wait_until
 
@@ -129,3 +136,23 @@ def test_memory_is_low_near_the_containers_limit_not_counting_its_file_cache(tmp
     (warning,) = caplog.records
     assert warning.name == "streamproc.system"
     assert warning.message.startswith("memory is low: 20.0 MiB of 500.0 MiB left")
+
+
+def test_a_warning_that_is_only_counted_is_not_built_unless_a_users_handler_wants_it():
+    root, logger, kept, built = logging.Logger("root"), logging.Logger("t"), Kept(), []
+    logger.parent = root
+    root.addHandler(summariser := Summariser([kept]))
+
+    def warn(n):
+        warn_lazily(logger, "a", "bad %d", lambda: built.append(n) or Line((n,), {"node": "a"}))
+
+    for n in range(50):
+        warn(n)
+    summariser.close()
+    assert built == [*range(REPEATS_SHOWN), 49]
+    assert kept.messages[-2:] == ["bad 9", "40 more like this; the last: bad 49"]
+
+    logger.addHandler(users := Kept())
+    for n in range(50):
+        warn(n)
+    assert len(users.messages) == 50

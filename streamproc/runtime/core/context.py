@@ -10,6 +10,7 @@ from streamproc.metadata.deployment import Deployment
 from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.records import Partition
+from streamproc.runtime.core.dispositions import Dispositions
 from streamproc.runtime.core.inlets import Inlets
 from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.outbox import Outbox
@@ -33,6 +34,7 @@ class NodeContext:
     layout: NodeLayout
     inlets: Inlets
     outputs: Outputs
+    dispositions: Dispositions
     scope: NodeScope
     log: "logging.LoggerAdapter[logging.Logger]"
     clock: Clock  # The user's, for retries, timeouts and schedules.
@@ -45,11 +47,13 @@ class NodeContext:
         deployed, stored_name = Deployment.of(services.control.entries), plan.layout.stored_name
         key_name = deployed.key_name(stored_name) if deployed else stored_name
         scope = NodeScope(topology, plan.name, key_name, context, logger, services.shutdown.requested)
+        inlets, outputs = Inlets(plan), Outputs(plan, services)
         return cls(
             services=services,
             plan=plan,
-            inlets=Inlets(plan),
-            outputs=Outputs(plan, services),
+            inlets=inlets,
+            outputs=outputs,
+            dispositions=Dispositions(plan, services, inlets, outputs, scope),
             scope=scope,
             log=Context(scope).logger,
             clock=plan.resilience.clock,

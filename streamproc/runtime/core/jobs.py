@@ -1,11 +1,12 @@
 """What the loop hands to the executor. Users' code runs nowhere else."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Container, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamproc.model.context import NodeScope
 from streamproc.model.records import Message, Row
 from streamproc.resilience.evidence import Answers
+from streamproc.runtime.core.dispositions import Dispositions
 from streamproc.runtime.core.items import Continuation, Item, Result
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
@@ -40,9 +41,13 @@ class Job:
 class RecordBatch(Job):
     """Consecutive records of one partition, on the fast path. It may end before its last message."""
 
-    def __init__(self, partition: PartitionState[Item], messages: list[Message]) -> None:
+    def __init__(
+        self, partition: PartitionState[Item], messages: list[Message], dispositions: Dispositions
+    ) -> None:
         self.partition = partition
         self.messages = messages
+        self.dispositions = dispositions
+        self.sampled: Container[int] = ()  # The places at which only the loop may settle a failure.
         # One entry for each message, in order. The loop takes them while the batch goes on, with no lock:
         # the executor only appends, and the loop reads no further than a length that it has seen.
         # A bare row is a processed item's only write, to the operator's `topic`.

@@ -70,7 +70,7 @@ class CommitHook:
         """An item has settled on the careful path."""
 
     def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
-        """These of the batch's messages have settled. None of them was a failure."""
+        """These of the batch's messages have settled. The partition's counts include them."""
 
     def prepare(self) -> None:
         """A commit is about to be made, and its transaction may be open: the last chance to write or save."""
@@ -115,7 +115,8 @@ class Operator:
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         """The fast path: append results for the batch's next messages. It may stop at any of them.
 
-        It must stop at a watermark and at a failure, and let `EndBatch` pass. No other job runs meanwhile.
+        It must stop at a watermark and where `record_outcome` says so, and let `EndBatch` pass. No other
+        job runs meanwhile.
         """
         for message in messages:
             continuation = Continuation(Item(batch.partition, message))
@@ -132,6 +133,8 @@ class EndBatch(BaseException):
 
 def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
     """Returns whether the batch may go on. Behind a breaker, an error ends it even if excused."""
+    if continuation.result is None and len(batch.results) not in batch.sampled:
+        batch.dispositions.settle_at_once(continuation)
     if continuation.result is None or (batch.ticket and continuation.excused):
         batch.failure = continuation
         return False

@@ -208,7 +208,7 @@ class Dispatcher:
             messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
         while messages and not partition.window.has_room_for(messages[-1].offset()):
             del messages[len(messages) // 2 :]
-        batch = RecordBatch(partition, messages)
+        batch = RecordBatch(partition, messages, self._node.dispositions)
         if not messages or not self._gate.admit(batch, now):
             return 0
         partition.key_queues.in_batch = True

@@ -2,37 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Final, get_args
+from typing import get_args
 
-from streamproc.connectors.error_rows import error_row
-from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
-from streamproc.model.errors import (
-    CodecUnavailable,
-    ItemError,
-    NodeFailed,
-    RetryExhausted,
-    StreamprocError,
-    describe,
-)
-from streamproc.model.identity import first_appearance
+from streamproc.metadata.dead_letters import DeadLetter
+from streamproc.model.errors import CodecUnavailable, NodeFailed, RetryExhausted, StreamprocError
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import retry_after
 from streamproc.resilience.policy import Failure, ItemDecision
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import ask
+from streamproc.runtime.core.dispositions import where
 from streamproc.runtime.core.items import Continuation, Result, Status
 from streamproc.runtime.core.jobs import ControlJob, Job
-from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import CODEC_WAIT
 from streamproc.runtime.operators.calls import Offload, call
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
 from streamproc.runtime.task.suspects import Suspects
-from streamproc.topology.graph import ERRORS
-from streamproc.topology.steps import Step, as_step
-
-_LOGGED_BYTES: Final = 500
+from streamproc.topology.steps import as_step
 
 
 class Failures:
@@ -54,6 +42,7 @@ class Failures:
         self._submit = submit
         self._offload = offload
         self._options = node.plan.resilience
+        self._dispositions = node.dispositions
         self.suspects = Suspects(node, task, schedule, gate)
         self.retries = 0
 
@@ -92,7 +81,7 @@ class Failures:
         self._schedule.set_attempts(item, item.attempts + 1)
         in_doubt = (
             self._gate.refunds
-            and self._gate.blames_service(continuation)
+            and self._dispositions.blames_service(continuation)
             and not self.suspects.end_doubt(item)
         )
         forgiven = in_doubt and self.suspects.refund(item) and not item.is_suspect
@@ -115,19 +104,9 @@ class Failures:
     def _ask_policy(self, continuation: Continuation, error: BaseException) -> ItemDecision:
         node, item, limit = self._node, continuation.item, self._options.item_retry.max_retries
         context = node.context_of(item, attempt=item.attempts)
-        failure = Failure(
-            node.name, error, item.attempts, limit, self._may_retry(continuation), context, self._options
-        )
+        transient = self._dispositions.is_transient(continuation)
+        failure = Failure(node.name, error, item.attempts, limit, transient, context, self._options)
         return ask(node.plan.policy.on_item_failure, failure, get_args(ItemDecision))
-
-    def _may_retry(self, continuation: Continuation) -> bool:
-        assert continuation.error is not None
-        disposition = (
-            continuation.failed_step.disposition(continuation.error)
-            if isinstance(continuation.failed_step, Step)
-            else None
-        )
-        return disposition == "retry" or (disposition != "error" and self._gate.blames_service(continuation))
 
     def _end(self, continuation: Continuation, decision: ItemDecision) -> None:
         item, error = continuation.item, continuation.error
@@ -135,73 +114,45 @@ class Failures:
         if decision == "error_hop":
             decision = self._send_error_row(continuation, error)
         if decision == "skip":
-            self._log(continuation, error, "skipped")
-            self._schedule.settle(item, Result(Outcome.SKIPPED))
+            self._schedule.settle(item, self._dispositions.skip(continuation, error))
         elif decision == "dead_letter":
             self._dead_letter(continuation, error)
         elif decision == "fail":
-            exhausted = item.attempts > self._options.item_retry.max_retries > 0 and self._may_retry(
-                continuation
+            exhausted = (
+                item.attempts > self._options.item_retry.max_retries > 0
+                and self._dispositions.is_transient(continuation)
             )
             self._fail_node(continuation, RetryExhausted(item.attempts, error) if exhausted else error)
 
     def _send_error_row(self, continuation: Continuation, error: BaseException) -> ItemDecision:
         """Returns "error_hop" if that is done or will be tried again, else what to do instead."""
         node, item = self._node, continuation.item
-        fields, inlet = node.plan.node.error_fields, node.inlets.of(item)
-        if fields is None:
-            raise NodeFailed(node.name, 'its policy chose "error_hop", and it has none')
-        timestamp = continuation.timestamp or item.message.timestamp()[1]
-        carried = Carried(item.message.key(), timestamp, item.headers, inlet.key_codec)
         try:
-            row = error_row(fields, error, item.message.value(), node.inlets.passing(inlet.codec))
-            writes = node.outputs.emit(ERRORS, row, carried)
+            result = self._dispositions.error_row(continuation, error)
+        except NodeFailed:
+            raise
         except CodecUnavailable:
             self._schedule.set_attempts(item, item.attempts - 1)
             self._schedule.wait(item, node.clock.now() + CODEC_WAIT)
             return "error_hop"
         except Exception as second:
-            self._log(continuation, second, "cannot write the error row of")
+            self._dispositions.log(continuation, second, "cannot write the error row of")
             return "dead_letter" if node.plan.dead_letter_sink or node.layout.dead_letter_topic else "fail"
-        self._schedule.settle(item, Result(Outcome.ERROR_ROW, writes))
+        self._schedule.settle(item, result)
         return "error_hop"
 
     def _dead_letter(self, continuation: Continuation, error: BaseException) -> None:
         node, item = self._node, continuation.item
-        letter = DeadLetter(
-            node.scope.topology,
-            node.layout.stored_name,
-            _step_name(continuation),
-            item.message.key(),
-            item.message.value(),
-            item.headers or [],
-            first_appearance(item.partition.id, item.message, item.envelope),
-            *error_texts(error),
-            attempts=item.attempts,
-            time=node.clock.now(),
-            envelope=item.envelope,
-            error=error,
-        )
+        letter = self._dispositions.dead_letter(continuation, error, item.attempts)
         if sink := node.plan.dead_letter_sink:
             item.status = Status.HELD
             work = partial(_hand_to_sink, sink, letter, self._offload)
             return self._submit([ControlJob(work, partial(self._sink_returned, continuation, error))])
-        topic, row = node.layout.dead_letter_topic, letter.to_row()
-        problem = "its policy chose a dead letter, and dead_letters=None"
-        if topic is not None:
-            try:
-                node.outputs.check(row, node.services.record_limits[topic], topic, is_input=True)
-            except ItemError as refused:
-                way_out = (
-                    "change its cleanup.policy" if refused.code == "no_key" else "raise its max.message.bytes"
-                )
-                problem = f'the dead letter does not fit in topic "{topic}"; {way_out}'
-            else:
-                self._log(continuation, error, "dead-lettered")
-                return self._schedule.settle(item, Result(Outcome.DEAD_LETTERED, [(topic, row)]))
-        refusal = StreamprocError(f"{describe(error)}; {problem}")
-        refusal.__cause__ = error
-        return self._fail_node(continuation, refusal)
+        try:
+            result = self._dispositions.in_topic(continuation, error, letter)
+        except StreamprocError as refusal:
+            return self._fail_node(continuation, refusal)
+        return self._schedule.settle(item, result)
 
     def _sink_returned(
         self, continuation: Continuation, cause: BaseException, error: BaseException | None
@@ -209,7 +160,7 @@ class Failures:
         if continuation.item.status is not Status.HELD:
             return
         if error is None:
-            self._log(continuation, cause, "dead-lettered")
+            self._dispositions.log(continuation, cause, "dead-lettered")
             self._schedule.settle(continuation.item, Result(Outcome.DEAD_LETTERED))
         else:
             continuation.failed_step = "dead-letter sink"
@@ -220,18 +171,10 @@ class Failures:
         item = continuation.item
         if self._task.observer:
             self._task.observer.failed(item, error)
-        self._supervisor.fail(error, _where(continuation))
+        self._supervisor.fail(error, where(continuation))
         item.continuation = item.account = None
         self._schedule.set_attempts(item, 0)
         self._schedule.release(item, first=True)
-
-    def _log(self, continuation: Continuation, error: BaseException, verb: str) -> None:
-        self._node.context_of(continuation.item).logger.warning(
-            f'node "%s" {verb} %s: %s',
-            self._node.name,
-            _where(continuation),
-            clip(describe(error), _LOGGED_BYTES),
-        )
 
 
 async def _hand_to_sink(sink: Callable[..., object], letter: DeadLetter, offload: Offload) -> None:
@@ -242,17 +185,3 @@ async def _hand_to_sink(sink: Callable[..., object], letter: DeadLetter, offload
         asyncio.run(call(sink, (letter,), is_async=True, offload=None))
     else:
         await call(sink, (letter,), is_async=is_async, offload=offload)
-
-
-def _step_name(continuation: Continuation) -> str:
-    return (
-        continuation.failed_step.name
-        if isinstance(continuation.failed_step, Step)
-        else continuation.failed_step
-    )
-
-
-def _where(continuation: Continuation) -> str:
-    return (
-        f'{continuation.item.partition.id} offset {continuation.item.offset}, in "{_step_name(continuation)}"'
-    )

@@ -10,7 +10,6 @@ from streamproc.resilience.evidence import Account, Answers, FailedCall, Success
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Job, RecordBatch
-from streamproc.topology.steps import Step
 
 
 class Gate:
@@ -117,7 +116,7 @@ class Gate:
             elif is_transient(each.excused, self._retry.transient):
                 self._failing_step, excused = each.excused_step, True
         self._witness(certain, Success(job.began_mark, job.ended_mark, now))
-        failed = [each for each in continuations if self.blames_service(each)]
+        failed = [each for each in continuations if self._node.dispositions.blames_service(each)]
         if failed and not self._node.stopping:  # The stop may be what made them fail.
             self._failed(job, failed, now, counts=not succeeded)
         elif excused:
@@ -127,10 +126,6 @@ class Gate:
         else:
             return
         job.ticket = None
-
-    def blames_service(self, continuation: Continuation) -> bool:
-        error, step = continuation.error, continuation.failed_step
-        return error is not None and isinstance(step, Step) and is_transient(error, self._retry.transient)
 
     def opened_resources(self, permit: Job, seconds: float) -> None:
         self._opening_seconds = seconds

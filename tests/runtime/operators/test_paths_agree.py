@@ -1,11 +1,27 @@
 """Whatever steps do, the fast paths give what the careful path gives."""
 
+import logging
+from dataclasses import replace
+from logging.handlers import BufferingHandler
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamproc import Fallback, ItemRetry, Record, Topology, Transient, step
+from streamproc import (
+    ErrorLimits,
+    Fallback,
+    ItemError,
+    ItemRetry,
+    Lineage,
+    Record,
+    RunContext,
+    Topology,
+    Transient,
+    step,
+)
 from streamproc.testing import Driver
 from tests.support.driving import NO_WAIT
+from tests.telemetry.support import hops
 
 BEHAVIOURS = {
     "add": lambda n, ctx: n + 1,
@@ -80,3 +96,88 @@ def test_the_fast_paths_and_the_careful_path_agree(steps, inputs, kind):
     assert careful[1]["read"] == len(inputs)
     assert outcome(steps, inputs, kind) == careful
     assert outcome(steps, inputs, kind, is_async=True) == careful
+
+
+FAILURES = {
+    "good": lambda: None,
+    "plain": lambda: 1 / 0,
+    "field": lambda: _throw(ItemError("too low", field="n", code="low")),
+    "caused": lambda: _caused(),
+    "group": lambda: _throw(ExceptionGroup("both", [ValueError("a"), KeyError("b")])),
+    "down": lambda: _throw(Transient("see https://user:secret@host/")),
+}
+ROWS = st.lists(
+    st.sampled_from([*FAILURES, "good", "good", "good", "unwritable", b"{", None]), min_size=1, max_size=40
+)
+LIMITS = st.builds(
+    ErrorLimits,
+    max_errors=st.none() | st.integers(0, 15),
+    max_percent=st.sampled_from([None, 30, 60, 80]),
+    min_rows=st.integers(0, 20),
+)
+
+
+def _caused():
+    try:
+        int("x")
+    except ValueError as error:
+        raise LookupError("no number") from error
+
+
+def _check(row):
+    FAILURES.get(row, str)()
+    return row
+
+
+def _spoil(row):
+    return object() if row == "unwritable" else row
+
+
+def _count(row, ctx):
+    ctx.state["seen"] = ctx.state.get("seen", 0) + 1
+    return [_check(row), ctx.state["seen"]]
+
+
+def failures(rows, disposition, retries, limits, sample_every, stateful, **options):
+    """All that a user can see of a node's failures."""
+    logger = logging.Logger("t")
+    logger.addHandler(log := BufferingHandler(1000))
+    app = Topology("t", lineage=Lineage(sample_every=sample_every) if sample_every else None)
+    options |= {"item_retry": ItemRetry(max_retries=retries, backoff=NO_WAIT), "error_limits": limits}
+    options |= {"state": True} if stateful else {"order": "partition"}
+    options |= {} if disposition == "error_hop" else {"on_item_failure": disposition}
+    node = app.topic("in").transform("work", _spoil, _count if stateful else _check, **options)
+    node.to_topic("out")
+    if disposition == "error_hop":
+        node.errors().to_topic("out")
+    records = [
+        Record(row, key="k", headers=[("h", b"1")] * (n % 2), timestamp=n + 1) for n, row in enumerate(rows)
+    ]
+    with Driver(app, context=RunContext(logger_factory=lambda _: logger)) as driver:
+        driver.send("in", *records)
+        return {
+            "counts": driver.counts("work"),
+            "halted": driver.halted,
+            "out": driver.read("out"),
+            "letters": driver.dead_letters("work"),
+            "log": [(each.getMessage(), getattr(each, "offset", None)) for each in log.buffer],
+            "lineage": sample_every and [replace(each, entered=None, exited=None) for each in hops(driver)],
+        }
+
+
+@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@given(
+    ROWS,
+    st.sampled_from(["skip", "dead_letter", "error_hop"]),
+    st.integers(0, 1),
+    st.none() | LIMITS,
+    st.sampled_from([None, 3]),
+    st.booleans(),
+)
+def test_a_failure_ends_in_a_record_batch_as_it_does_on_the_loop(
+    rows, disposition, retries, limits, sample_every, stateful
+):
+    case = rows, disposition, retries, limits, sample_every, stateful
+    careful = failures(*case, timeout=3600)
+    assert careful["halted"] or careful["counts"]["read"] == len(rows)
+    assert failures(*case) == careful
