@@ -21,6 +21,8 @@ from simulator.world.scheduler import Scheduler
 from streamproc import Stream, Topology
 
 _KEYS: Final = [f"k{number}" for number in range(12)]
+_FAULTS_IN_A_ROW: Final = 20
+_BREAK_SECONDS: Final = 3
 _RECOVERY_SECONDS: Final = 120  # For all work to be done once the faults have stopped.
 
 
@@ -81,12 +83,22 @@ class Scenario:
         for _ in range(chance.randint(1, 3)):
             self.workers.add()
         keys, pause = chance.choice([_KEYS, _KEYS[:1] * 30 + _KEYS]), chance.choice([0.05, 0.1, 0.2])
+        next_look, outputs = _FAULTS_IN_A_ROW, 0
         while not faults.over and not self.scheduler.problems:
             self.scheduler.wait(chance.expovariate(1 / pause))
             if chance.random() < 0.3:
                 chance.choice(self.traffic).send(chance.choices(keys, k=chance.randint(1, 4)))
             faults.strike()
+            if faults.struck.total() >= next_look:
+                self._let_work_move(outputs)
+                next_look, outputs = next_look + _FAULTS_IN_A_ROW, self._outputs()
         return faults.struck
+
+    def _let_work_move(self, outputs: int) -> None:
+        """Faults that only meet workers which are still recovering would prove little."""
+        deadline = self.scheduler.now + _BREAK_SECONDS
+        while self._outputs() == outputs and self.scheduler.now < deadline:
+            self.scheduler.wait(0.2)
 
     def _build(self) -> Topology:
         app = Topology(
@@ -128,6 +140,7 @@ class Scenario:
             workers.add(until_done=True, flush=True)
             if not self._all_end_within(_RECOVERY_SECONDS):
                 return ["--until-done does not end"]
+        self.scheduler.wait(1)  # For the last markers.
         return self.scheduler.problems or list(self._audit(flushed=flushed))
 
     def _all_end_within(self, seconds: float) -> bool:
@@ -143,7 +156,7 @@ class Scenario:
             inputs = run.values(stage.output)
 
     def _outputs(self) -> int:
-        return sum(len(self.world.cluster.records(stage.output)) for stage in self.stages)
+        return sum(stage.output_count() for stage in self.stages)
 
     def _clear_away(self) -> None:
         """No thread may be left for the garbage collector, which would run it in a later scenario."""

@@ -13,7 +13,8 @@ from streamproc.broker.interface import TopicSpec
 from streamproc.broker.sqlite.placement import partition_of
 from streamproc.model.records import Partition
 
-# Its `id`, its `key` where it entered, its event `time`, whether it is `plain`, and what stages add.
+# Its `id`, its `key` where it entered, its event `time`, a `fate` if it is not left to
+# chance, and what stages add.
 Item = dict[str, Any]
 
 DISORDER: Final = 7
@@ -40,7 +41,7 @@ class Traffic:
     def read(self, app: Topology) -> Stream[Any]:
         return app.topic(self.topic, event_time=event_time, max_out_of_orderness=DISORDER)
 
-    def send(self, keys: Sequence[str]) -> None:
+    def send(self, keys: Sequence[str], fate: str | None = None) -> None:
         for key in keys:
             number = self._partition_of(key)
             step = self._chance.choice(
@@ -48,20 +49,20 @@ class Traffic:
             )
             time = self._latest[number] + step
             self._latest[number] = max(self._latest[number], time)
-            self._write(key, time, plain=False)
+            self._write(key, time, fate)
 
     def send_last(self) -> None:
         """To each partition an item that nothing holds up, and that closes all earlier windows."""
         for number in range(len(self._paces)):
             key = next(key for key in self._fresh_keys if self._partition_of(key) == number)
-            self._write(key, LAST_TIME, plain=True)
+            self._write(key, LAST_TIME, "plain")
 
     def _partition_of(self, key: str) -> int:
         return partition_of(key.encode(), len(self._paces))
 
-    def _write(self, key: str, time: int, *, plain: bool) -> None:
+    def _write(self, key: str, time: int, fate: str | None) -> None:
         self.sent.append(
-            item := {"topic": self.topic, "id": len(self.sent), "key": key, "time": time, "plain": plain}
+            item := {"topic": self.topic, "id": len(self.sent), "key": key, "time": time, "fate": fate}
         )
         row = orjson.dumps(item), key.encode(), time * 1000, None
         self._cluster.append(None, 0, [(Partition(self.topic, self._partition_of(key)), row)])

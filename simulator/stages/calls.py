@@ -24,7 +24,7 @@ from streamproc import (
     batch,
 )
 
-_FATES: Final = ("served",) * 12 + ("filtered", "invalid", "flaky", "flaky", "hopeless")
+_FATES: Final = ("plain",) * 12 + ("filtered", "invalid", "flaky", "flaky", "hopeless")
 
 
 class Call(ItemStage):
@@ -153,6 +153,8 @@ class Spread(ItemStage):
         return stream.transform(self.name, spread, **self.options)
 
     def model(self, item: Item) -> list[Item] | None:
-        if (fate := self.fate(item, [*"1111022", "invalid"])) == "invalid":
+        if (fate := self.fate(item, ["plain"] * 4 + ["filtered", "twice", "twice", "invalid"])) == "invalid":
             return None
-        return [item | {"id": 2 * item["id"] + copy} for copy in range(int(fate))]
+        return [
+            item | {"id": 2 * item["id"] + copy} for copy in range({"filtered": 0, "twice": 2}.get(fate, 1))
+        ]

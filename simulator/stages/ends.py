@@ -42,8 +42,15 @@ class File(Stage):
     def build(self, app: Topology, stream: Stream[Any]) -> None:
         stream.to_jsonl(self.name, self.output)
 
+    @property
+    def _content(self) -> bytearray:
+        return self.world.disks.files.get(Path(self.output), bytearray())
+
+    def output_count(self) -> int:
+        return self._content.count(b"\n")
+
     def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
-        *lines, rest = run.world.disks.files.get(Path(self.output), bytearray()).split(b"\n")
+        *lines, rest = self._content.split(b"\n")
         items, found = run.spared(inputs, self.name), list(map(orjson.loads, lines))
         yield from same(f"{self.name}'s lines", items, found)
         yield from in_order(self.name, items, found)

@@ -1,5 +1,6 @@
 """What every stage has, and the checks for those that take items one by one."""
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +30,7 @@ class Stage:
 
     def __str__(self) -> str:
         drawn = {name: value for name, value in vars(self).items() if isinstance(value, str | int | float)}
-        return f"{type(self).__name__} {drawn} {self.options}"
+        return f"{type(self).__name__} {drawn} {re.sub(r', [a-z_]+=<inherited>', '', str(self.options))}"
 
     def draw(self) -> None:
         """Choose the options, with `self.chance`."""
@@ -37,6 +38,9 @@ class Stage:
     def build(self, app: Topology, stream: Stream[Any]) -> Stream[Any] | None:
         """Called for each process. What it returns is written to `self.output`."""
         raise NotImplementedError
+
+    def output_count(self) -> int:
+        return len(self.world.cluster.records(self.output))
 
     def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
         """All that is wrong or still missing. It must not use the engine's logic."""
@@ -53,8 +57,8 @@ class ItemStage(Stage):
         raise NotImplementedError
 
     def fate(self, item: Item, fates: Sequence[str]) -> str:
-        """The same on every call. A plain item gets the first."""
-        return fates[0 if item["plain"] else zlib.crc32(f"{self.name} {item['id']}".encode()) % len(fates)]
+        """The same on every call."""
+        return item["fate"] or fates[zlib.crc32(f"{self.name} {item['id']}".encode()) % len(fates)]
 
     def may_give_up(self, run: Evidence, item: Item, error: str) -> bool:
         """Whether the manual allows that for an item which the model lets pass."""

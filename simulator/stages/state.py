@@ -48,7 +48,7 @@ class Count(ItemStage):
                 return
 
     def _fate(self, item: Item) -> str:
-        return self.fate(item, ["counted"] * 8 + ["flaky", "invalid"])
+        return self.fate(item, ["plain"] * 8 + ["flaky", "invalid"])
 
 
 class Aggregate(Stage):

@@ -15,8 +15,9 @@ T = TypeVar("T")
 class Condition:
     """Events, futures and semaphores are built on it, so they wait in virtual time too."""
 
-    def __init__(self, scheduler: Scheduler, lock: object = None) -> None:
+    def __init__(self, scheduler: Scheduler, lock: object = None, *, punctual: bool = False) -> None:
         self._scheduler = scheduler
+        self._tick = 0 if punctual else scheduler.tick
         self._waiting: dict[Thread, None] = {}
 
     def __enter__(self) -> bool:
@@ -33,7 +34,7 @@ class Condition:
         self._waiting[me] = None
         try:
             scheduler.wait(
-                None if timeout is None else (timeout and max(timeout, scheduler.tick)) + scheduler.lag()
+                None if timeout is None else (timeout and max(timeout, self._tick)) + scheduler.lag()
             )
             return me not in self._waiting
         finally:
@@ -104,7 +105,7 @@ class EventLoop(asyncio.BaseEventLoop):
     def __init__(self, scheduler: Scheduler) -> None:
         super().__init__()
         self._scheduler = scheduler
-        self._roused = Condition(scheduler)
+        self._roused = Condition(scheduler, punctual=True)
         self._selector = self
 
     def time(self) -> float:
