@@ -8,11 +8,10 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
-from typing import Final
 
-from simulator.scenario import Report, Scenario
-
-_FAULTS_PER_SCENARIO: Final = 400
+from simulator.outages import Outages
+from simulator.scenario import Report
+from simulator.storm import Storm
 
 
 def main() -> int:
@@ -24,17 +23,18 @@ def main() -> int:
     reports: list[Report] = []
     number, left, began = given.scenario, given.faults, time.process_time()
     while not reports or left > 0:
-        faults = min(left, _FAULTS_PER_SCENARIO)
-        show = print if given.verbose else None
-        scenario = Scenario(f"{given.seed}/{number}", break_commit=given.break_commit, show=show)
+        kind = Outages if given.outages else Storm
+        scenario = kind(
+            given.seed, number, break_commit=given.break_commit, show=print if given.verbose else None
+        )
+        faults = min(left, kind.most_faults)
         with tempfile.TemporaryDirectory(prefix="streamproc-simulator-") as folder:
             reports.append(report := scenario.run(faults, Path(folder)))
         if report.problems:
             print(*scenario.stages, *report.problems[:20], sep="\n")
-            again = f"--seed {given.seed} --scenario {number} --faults {faults}"
-            print(
-                f"FAILED; to see it all: scripts/simulate {again}{' --break-commit' * given.break_commit} -v"
-            )
+            flags = " --outages" * given.outages + " --break-commit" * given.break_commit
+            again = f"--seed {given.seed} --scenario {number} --faults {faults}{flags} -v"
+            print(f"FAILED; to see it all: scripts/simulate {again}", flush=True)
             if not given.keep_going:
                 break
         number, left = number + 1, left - faults
@@ -47,6 +47,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--scenario", type=int, default=0, help="the first of the seed's scenarios to run")
+    parser.add_argument("--outages", action="store_true", help="only outages, under each set of options")
     parser.add_argument("--keep-going", action="store_true", help="after a scenario has failed")
     parser.add_argument("--break-commit", action="store_true", help="to see the checks fail")
     parser.add_argument("-v", "--verbose", action="store_true", help="print all that happens")

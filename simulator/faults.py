@@ -126,8 +126,9 @@ class Faults:
         return used
 
     def outage(self, worker: Worker, process: Process) -> bool:
-        stages = [stage for stage in self._stages if isinstance(stage, GuardedCall)]
-        return bool(stages) and self._chance.choice(stages).go_down(self._seconds())
+        if stages := [stage for stage in self._stages if isinstance(stage, GuardedCall)]:
+            self._chance.choice(stages).go_down(self._seconds())
+        return bool(stages)
 
 
 Fault = Callable[[Faults, Worker, Process], bool]

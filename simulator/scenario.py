@@ -1,28 +1,22 @@
 """One topology, its traffic and its faults, all drawn from one seed, and the verdict on them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Any, Final
+from typing import Any, ClassVar, Final
 
 from simulator.evidence import DEAD_LETTERS, TOPOLOGY, Evidence
-from simulator.faults import Faults
 from simulator.kafka.cluster import Cluster, Settings
-from simulator.stages.catalogue import ENDS, LINKS
 from simulator.stages.ends import Entry
 from simulator.stages.stage import Stage
 from simulator.stand_ins import World, standing_in
-from simulator.traffic import Traffic
 from simulator.workers import GRACE, Workers
 from simulator.world.redis import Redis
 from simulator.world.scheduler import Scheduler
 from streamproc import Stream, Topology
 
-_KEYS: Final = [f"k{number}" for number in range(12)]
-_FAULTS_IN_A_ROW: Final = 20
-_BREAK_SECONDS: Final = 3
 _RECOVERY_SECONDS: Final = 120  # For all work to be done once the faults have stopped.
 
 
@@ -38,8 +32,15 @@ class Report:
 
 
 class Scenario:
-    def __init__(self, seed: str, *, break_commit: bool, show: Callable[[str], None] | None = None) -> None:
-        self.chance = chance = Random(seed)
+    """A kind of scenario says what the topology is, and what happens to it."""
+
+    most_faults: ClassVar[int]
+
+    def __init__(
+        self, seed: int, number: int, *, break_commit: bool, show: Callable[[str], None] | None = None
+    ) -> None:
+        self.number = number
+        self.chance = chance = Random(f"{seed}/{number}")
         self.scheduler = scheduler = Scheduler(chance, show)
         scheduler.tick = chance.choice([0.02, 0.1, 0.2, 0.2, 0.2])
         settings = Settings(
@@ -49,17 +50,17 @@ class Scenario:
             broken_commit=break_commit,
         )
         self.world = World(scheduler, Cluster(scheduler, settings), Redis(scheduler))
-        is_source = chance.random() < 0.2
-        traffic = Traffic(self.world.cluster, "input", 1 if is_source else chance.randint(1, 3))
-        self.entry = Entry(traffic, is_source=is_source)
-        self.stages = [kind(f"s{number}", self.world) for number, kind in enumerate(self.draw_stages())]
-        self.traffic = [traffic, *(each for stage in self.stages for each in stage.traffic)]
         self.has_redis = chance.random() < 0.7
         self._commit_interval = chance.choice([0.05, 0.1, 0.3])
+        self.entry, self.stages = self.draw_topology()
+        self.traffic = [self.entry.traffic, *(each for stage in self.stages for each in stage.traffic)]
 
-    def draw_stages(self) -> list[type[Stage]]:
-        links, ends = self.chance.choice([(0, 1), (1, 0), (1, 1), (1, 1), (2, 0), (2, 1)])
-        return [*self.chance.choices(LINKS, k=links), *self.chance.choices(ENDS, k=ends)]
+    def draw_topology(self) -> tuple[Entry, Sequence[Stage]]:
+        raise NotImplementedError
+
+    def disturb(self, wanted: int) -> Counter[str]:
+        """Start workers, and feed them until that many faults have struck. Returns them by kind."""
+        raise NotImplementedError
 
     def run(self, faults: int, folder: Path) -> Report:
         scheduler = self.scheduler
@@ -69,36 +70,27 @@ class Scenario:
             self.workers = Workers(self.world, self._build, folder, redis=self.has_redis)
             try:
                 struck = self.disturb(faults)
-                amid_faults = self._outputs()
+                amid_faults = self.output_count()
                 problems = self.scheduler.problems or self._recover() or self._stop()
             finally:
                 self._clear_away()
         items = sum(len(each.sent) for each in self.traffic)
         digest = scheduler.history.digest()
-        return Report(problems, struck, items, self._outputs(), amid_faults, scheduler.now, digest)
+        return Report(problems, struck, items, self.output_count(), amid_faults, scheduler.now, digest)
 
-    def disturb(self, wanted: int) -> Counter[str]:
-        """Start the workers, and feed them amid faults."""
-        chance, faults = self.chance, Faults(self.world, self.workers, self.stages, wanted)
-        for _ in range(chance.randint(1, 3)):
-            self.workers.add()
-        keys, pause = chance.choice([_KEYS, _KEYS[:1] * 30 + _KEYS]), chance.choice([0.05, 0.1, 0.2])
-        next_look, outputs = _FAULTS_IN_A_ROW, 0
-        while not faults.over and not self.scheduler.problems:
-            self.scheduler.wait(chance.expovariate(1 / pause))
-            if chance.random() < 0.3:
-                chance.choice(self.traffic).send(chance.choices(keys, k=chance.randint(1, 4)))
-            faults.strike()
-            if faults.struck.total() >= next_look:
-                self._let_work_move(outputs)
-                next_look, outputs = next_look + _FAULTS_IN_A_ROW, self._outputs()
-        return faults.struck
+    def all_done(self, seconds: float, send: Callable[[], object] = lambda: None) -> list[str]:
+        """Waits until no stage has a complaint, and otherwise returns those that are left after that long."""
+        deadline, pause = self.scheduler.now + seconds, 1.5
+        while True:
+            send()
+            self.scheduler.wait(pause)
+            problems = self.scheduler.problems or list(self._audit())
+            if not problems or self.scheduler.problems or self.scheduler.now > deadline:
+                return problems
+            pause = min(pause * 1.3, 15)
 
-    def _let_work_move(self, outputs: int) -> None:
-        """Faults that only meet workers which are still recovering would prove little."""
-        deadline = self.scheduler.now + _BREAK_SECONDS
-        while self._outputs() == outputs and self.scheduler.now < deadline:
-            self.scheduler.wait(0.2)
+    def output_count(self) -> int:
+        return sum(stage.output_count() for stage in self.stages)
 
     def _build(self) -> Topology:
         app = Topology(
@@ -106,6 +98,7 @@ class Scenario:
             commit_interval=self._commit_interval,
             dead_letters=DEAD_LETTERS,
             on_item_failure="dead_letter",
+            resources=(),
         )
         stream: Stream[Any] | None = self.entry.build(app)
         for stage in self.stages:
@@ -117,15 +110,7 @@ class Scenario:
     def _recover(self) -> list[str]:
         """Work has to go on by itself, with the workers as the faults have left them."""
         self.scheduler.note("the faults are over")
-        deadline, pause = self.scheduler.now + _RECOVERY_SECONDS, 2.0
-        while True:
-            for traffic in self.traffic:
-                traffic.send_last()
-            self.scheduler.wait(pause)
-            problems = self.scheduler.problems or list(self._audit())
-            if not problems or self.scheduler.problems or self.scheduler.now > deadline:
-                return problems
-            pause = min(pause * 1.3, 15)
+        return self.all_done(_RECOVERY_SECONDS, lambda: [traffic.send_last() for traffic in self.traffic])
 
     def _stop(self) -> list[str]:
         """Nothing may change as the workers stop. Then a last one may flush the windows."""
@@ -154,9 +139,6 @@ class Scenario:
         for stage in self.stages:
             yield from stage.check(run, inputs)
             inputs = run.values(stage.output)
-
-    def _outputs(self) -> int:
-        return sum(stage.output_count() for stage in self.stages)
 
     def _clear_away(self) -> None:
         """No thread may be left for the garbage collector, which would run it in a later scenario."""

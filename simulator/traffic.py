@@ -17,6 +17,7 @@ from streamproc.model.records import Partition
 # chance, and what stages add.
 Item = dict[str, Any]
 
+KEYS: Final = [f"k{number}" for number in range(12)]
 DISORDER: Final = 7
 LAST_TIME: Final = 100_000  # Later than any partition gets by chance.
 
@@ -43,7 +44,7 @@ class Traffic:
 
     def send(self, keys: Sequence[str], fate: str | None = None) -> None:
         for key in keys:
-            number = self._partition_of(key)
+            number = self.partition_of(key)
             step = self._chance.choice(
                 [-DISORDER, -self._chance.randint(0, DISORDER), *[self._paces[number]] * 2]
             )
@@ -54,10 +55,10 @@ class Traffic:
     def send_last(self) -> None:
         """To each partition an item that nothing holds up, and that closes all earlier windows."""
         for number in range(len(self._paces)):
-            key = next(key for key in self._fresh_keys if self._partition_of(key) == number)
+            key = next(key for key in self._fresh_keys if self.partition_of(key) == number)
             self._write(key, LAST_TIME, "plain")
 
-    def _partition_of(self, key: str) -> int:
+    def partition_of(self, key: str) -> int:
         return partition_of(key.encode(), len(self._paces))
 
     def _write(self, key: str, time: int, fate: str | None) -> None:
@@ -65,4 +66,4 @@ class Traffic:
             item := {"topic": self.topic, "id": len(self.sent), "key": key, "time": time, "fate": fate}
         )
         row = orjson.dumps(item), key.encode(), time * 1000, None
-        self._cluster.append(None, 0, [(Partition(self.topic, self._partition_of(key)), row)])
+        self._cluster.append(None, 0, [(Partition(self.topic, self.partition_of(key)), row)])

@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Final
 
 from simulator.evidence import Evidence
 from simulator.stages.stage import ItemStage
 from simulator.traffic import Item
+from simulator.world.process import Process, running
 from streamproc import (
     Backoff,
     Breaker,
@@ -16,14 +18,21 @@ from streamproc import (
     ItemError,
     ItemRetry,
     NodeRestart,
+    NodeRetry,
     RateLimit,
     Record,
+    Resource,
     Stream,
     Topology,
     Transient,
     batch,
 )
+from streamproc.topology.options import Order
 
+ORDERS: Final[tuple[Order, ...]] = ("key", "partition", "none")
+CONCURRENCIES: Final = (1, 2, 8)
+RETRIES: Final = (0, 1, 3, 5)
+_BACKOFF: Final = Backoff.exponential(0.05, max_delay=0.3)
 _FATES: Final = ("plain",) * 12 + ("filtered", "invalid", "flaky", "flaky", "hopeless")
 
 
@@ -35,18 +44,15 @@ class Call(ItemStage):
     def draw(self) -> None:
         pick = self.chance.choice
         self.is_async, self.has_error_hop, self.rekeys = (pick([True, False]) for _ in range(3))
-        self.retries, self.latency = pick([0, 1, 3, 5]), pick([0, 0.01, 0.05])
+        self.retries, self.latency = pick(RETRIES), pick([0, 0.01, 0.05])
         self.options |= {
-            "order": pick(["key", "key", "partition", "none"]),
-            "concurrency": pick([1, 2, 8]),
-            "item_retry": ItemRetry(
-                max_retries=self.retries, backoff=Backoff.exponential(0.05, max_delay=0.3)
-            ),
+            "order": pick(("key", *ORDERS)),
+            "concurrency": pick(CONCURRENCIES),
             "node_restart": NodeRestart(max_replay_window=pick([8, 10_000])),
             "max_buffer_bytes": pick([2000, 1 << 26]),
         }
         if self.chance.random() < 0.15:
-            self.options["rate_limit"] = RateLimit(self.name, calls=100)
+            self.options["rate_limit"] = RateLimit(self.name, calls=100, burst=pick([1, 100]))
             self.world.scheduler.tick = 0.02  # On a slower machine, leased tokens lapse unused.
         self._calls: Counter[int] = Counter()
         self._idempotency_keys: defaultdict[int, set[str]] = defaultdict(set)
@@ -55,22 +61,23 @@ class Call(ItemStage):
         def screen(item: Item) -> Item | None:
             return None if self.fate(item, self.fates) == "filtered" else item
 
-        def call(item: Item, ctx: Context) -> Record[Item]:
+        def call(item: Item, ctx: Context) -> Record[Item] | None:
             time.sleep(self.latency * self.chance.random())
             return self._answer(item, ctx)
 
-        async def call_async(item: Item, ctx: Context) -> Record[Item]:
+        async def call_async(item: Item, ctx: Context) -> Record[Item] | None:
             await asyncio.sleep(self.latency * self.chance.random())
             return self._answer(item, ctx)
 
-        called = stream.transform(self.name, screen, call_async if self.is_async else call, **self.options)
+        options = self.options | {"item_retry": ItemRetry(max_retries=self.retries, backoff=_BACKOFF)}
+        called = stream.transform(self.name, screen, call_async if self.is_async else call, **options)
         if self.has_error_hop:
             called.errors().to_topic(f"{self.name}-errors")
         return called
 
     def model(self, item: Item) -> list[Item] | None:
         fate = self.fate(item, self.fates)
-        return None if fate in ("invalid", "hopeless") else [] if fate == "filtered" else [item]
+        return None if fate in ("invalid", "hopeless") else [] if fate in ("filtered", "dropped") else [item]
 
     def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
         yield from super().check(run, inputs)
@@ -78,16 +85,21 @@ class Call(ItemStage):
         if any(len(each) != 1 for each in keys) or len(set().union(*keys)) != len(keys):
             yield f"{self.name}: items and idempotency keys are not one to one"
 
-    def reach_service(self, item: Item) -> None:
+    def reach_service(self, item: Item, ctx: Context) -> None:
         """Raises if it is down."""
 
-    def _answer(self, item: Item, ctx: Context) -> Record[Item]:
+    def _answer(self, item: Item, ctx: Context) -> Record[Item] | None:
         self.world.scheduler.wait(0)  # A dead process gets no further.
         fate = self.fate(item, self.fates)
         self.world.scheduler.note(f"{self.name} calls for {fate} item {item['id']}, attempt {ctx.attempt}")
         self._idempotency_keys[item["id"]].add(ctx.idempotency_key)
         self._calls[item["id"]] += 1
-        self.reach_service(item)
+        if fate == "dropped":  # These two need no service, and show nothing about it.
+            return None
+        if fate == "cached":
+            ctx.spared_call()
+        else:
+            self.reach_service(item, ctx)
         if fate == "invalid":
             raise ItemError("no retry will help")
         if fate == "hopeless" or (fate == "flaky" and self._calls[item["id"]] <= self.retries):
@@ -96,28 +108,59 @@ class Call(ItemStage):
 
 
 class GuardedCall(Call):
-    """Behind a pausing breaker, so its service may be down, and that must cost no item."""
+    """Behind a pausing breaker, so its service may be down, and that must cost no item.
+
+    A hopeless item would wait for as long as no other can run, so only `Outages` sends one.
+    """
+
+    fates = (*(fate for fate in _FATES if fate != "hopeless"), "cached", "cached", "dropped")
 
     def draw(self) -> None:
         super().draw()
-        self.down_until = 0.0
+        self.keeps_connection = self.chance.random() < 0.5  # Which an outage kills for good.
+        self._connections: dict[Process, Resource[int]] = {}
+        self._down_until = 0.0
+        self._outages = 0
+        self._outages_met: defaultdict[int, set[int]] = defaultdict(set)
         self.options["breaker"] = Breaker(
             self.name,
-            consecutive_failures=self.chance.choice([1, 3, 5]),
-            open_duration=0.5,
+            consecutive_failures=self.chance.choice([2, 5, 5]),
+            open_duration=self.chance.choice([0.2, 0.5]),
             when_open="pause",
             max_pause=None,
         )
-        self.options["item_retry"] = ItemRetry(max_retries=1000, backoff=Backoff.constant(0.1))
-        self.fates = tuple(fate for fate in _FATES if fate != "hopeless")
 
-    def go_down(self, seconds: float) -> bool:
-        self.down_until = max(self.down_until, self.world.scheduler.now + seconds)
-        return True
+    def build(self, app: Topology, stream: Stream[Any]) -> Stream[Any]:
+        if self.keeps_connection:
+            self._connections[running(self.world.scheduler)] = connection = app.resource(self._connect)
+            self.options |= {
+                "resources": [connection],
+                "node_retry": NodeRetry(max_retries=10**6, backoff=_BACKOFF),
+            }
+        return super().build(app, stream)
 
-    def reach_service(self, item: Item) -> None:
-        if self.world.scheduler.now < self.down_until:
+    def _connect(self) -> AbstractContextManager[int]:
+        time.sleep(self.latency * self.chance.random())
+        if self.world.scheduler.now < self._down_until:
             raise ConnectionRefusedError("the service is down")
+        return nullcontext(self._outages)
+
+    def go_down(self, seconds: float) -> None:
+        now = self.world.scheduler.now
+        self._outages += now >= self._down_until
+        self._down_until = max(self._down_until, now + seconds)
+
+    def reach_service(self, item: Item, ctx: Context) -> None:
+        is_stale = (
+            self.keeps_connection and ctx[self._connections[running(self.world.scheduler)]] != self._outages
+        )
+        if is_stale or self.world.scheduler.now < self._down_until:
+            self._outages_met[item["id"]].add(self._outages)
+            raise ConnectionRefusedError("the service is down")
+
+    def may_give_up(self, run: Evidence, item: Item, error: str) -> bool:
+        """An item that failed in two outages, while others succeeded between them, looks bad."""
+        return len(self._outages_met[item["id"]]) > 1 or super().may_give_up(run, item, error)
 
 
 class Batch(ItemStage):

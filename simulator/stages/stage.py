@@ -29,8 +29,13 @@ class Stage:
         self.draw()
 
     def __str__(self) -> str:
-        drawn = {name: value for name, value in vars(self).items() if isinstance(value, str | int | float)}
-        return f"{type(self).__name__} {drawn} {re.sub(r', [a-z_]+=<inherited>', '', str(self.options))}"
+        drawn = {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, int | float) and name[0] != "_"
+        }
+        options = re.sub(r"\w+=<inherited>(, )?", "", str(self.options))
+        return f"{self.name}: {type(self).__name__} {drawn} {options}"
 
     def draw(self) -> None:
         """Choose the options, with `self.chance`."""
@@ -68,14 +73,15 @@ class ItemStage(Stage):
         """As they are compared with the model's."""
         return run.values(self.output)
 
-    def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
-        failures = run.dead_letters(self.name) + [
-            (
-                {name: value for name, value in row.items() if not name.startswith("error_")},
-                row["error_description"],
-            )
+    def failures(self, run: Evidence) -> list[tuple[Item, str]]:
+        """Its dead letters and error rows, each with the message of its error."""
+        return run.dead_letters(self.name) + [
+            ({name: row[name] for name in row if not name.startswith("error_")}, row["error_description"])
             for row in run.values(f"{self.name}-errors")
         ]
+
+    def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
+        failures = self.failures(run)
         excused = {item["id"] for item, error in failures if self.may_give_up(run, item, error)}
         results = [None if item["id"] in excused else self.model(item) for item in inputs]
         failing = [item for item, result in zip(inputs, results, strict=True) if result is None]
