@@ -31,6 +31,11 @@ class Faults:
         self._stages = stages
         self._wanted = wanted
         self.struck: Counter[str] = Counter()
+        # Some kinds are left out, as one can hide what another would show. A rebalance always strikes.
+        kinds = [name for name in FAULTS if name == "rebalance" or self._chance.random() < 0.8]
+        ends_processes = self._chance.random() < 0.75
+        self._kinds = [name for name in kinds if ends_processes or name not in _ENDINGS]
+        self._weights = [FAULTS[name][0] for name in self._kinds]
 
     @property
     def over(self) -> bool:
@@ -41,7 +46,8 @@ class Faults:
         if not (running := self._workers.running):
             return
         worker = self._chance.choice(running)
-        [(name, (_, steps, fault))] = self._chance.choices(list(FAULTS.items()), _WEIGHTS)
+        [name] = self._chance.choices(self._kinds, self._weights)
+        _, steps, fault = FAULTS[name]
         assert worker.process
         strike = partial(self._strike, name, fault, worker, worker.process)
         if steps:
@@ -132,15 +138,17 @@ class Faults:
 
 
 Fault = Callable[[Faults, Worker, Process], bool]
+Kinds = dict[str, tuple[int, Sequence[str], Fault]]  # With a weight, and the steps where it strikes.
 
-# Each with its weight, and the steps of which it waits for one.
-FAULTS: Final[dict[str, tuple[int, Sequence[str], Fault]]] = {
+_ENDINGS: Final[Kinds] = {
     "death in a commit": (3, COMMIT_STEPS, Faults.death),
     "death elsewhere": (1, _STEPS[len(COMMIT_STEPS) :], Faults.death),
     "lost disk": (1, COMMIT_STEPS, Faults.lost_disk),
     "full disk": (1, ("writing state", "writing the file"), Faults.full_disk),
     "SIGTERM": (1, (), Faults.stop),
     "scaling": (1, (), Faults.scaling),
+}
+FAULTS: Final[Kinds] = _ENDINGS | {
     "commit of unknown outcome": (10, ("before commit", "after commit"), Faults.broken_connection),
     "failed request": (
         6,
@@ -156,4 +164,3 @@ FAULTS: Final[dict[str, tuple[int, Sequence[str], Fault]]] = {
     "lost Redis": (3, (), Faults.lost_redis),
     "outage": (3, (), Faults.outage),
 }
-_WEIGHTS: Final = [weight for weight, _, _ in FAULTS.values()]

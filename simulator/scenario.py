@@ -42,7 +42,7 @@ class Scenario:
         self.number = number
         self.chance = chance = Random(f"{seed}/{number}")
         self.scheduler = scheduler = Scheduler(chance, show)
-        scheduler.tick = chance.choice([0.02, 0.1, 0.2, 0.2, 0.2])
+        scheduler.tick = chance.choice([0.02, 0.1, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3])
         settings = Settings(
             session_timeout=chance.choice([1, 2]),
             transaction_timeout=chance.choice([1.5, 3]),

@@ -31,11 +31,11 @@ class Storm(Scenario):
         chance, faults = self.chance, Faults(self.world, self.workers, self.stages, wanted)
         for _ in range(chance.randint(1, 3)):
             self.workers.add()
-        keys, pause = chance.choice([KEYS, KEYS[:1] * 30 + KEYS]), chance.choice([0.05, 0.1, 0.2])
+        keys, pause = chance.choice([KEYS, KEYS[:1] * 30 + KEYS]), chance.choice([0.04, 0.07, 0.1, 0.15])
         next_look, outputs = _FAULTS_IN_A_ROW, 0
         while not faults.over and not self.scheduler.problems:
             self.scheduler.wait(chance.expovariate(1 / pause))
-            if chance.random() < 0.3:
+            if chance.random() < 0.18:
                 chance.choice(self.traffic).send(chance.choices(keys, k=chance.randint(1, 4)))
             faults.strike()
             if faults.struck.total() >= next_look:

@@ -38,7 +38,7 @@ class Workers:
         self._folder = folder
         self._redis = "redis://simulated" if redis else None
         self.all: list[Worker] = []
-        self.deaths = 0
+        self.deaths = 0  # A process that ends without reaching the brokers looks like one that was killed.
 
     @property
     def running(self) -> list[Worker]:
@@ -53,7 +53,6 @@ class Workers:
         return worker
 
     def kill(self, worker: Worker) -> None:
-        self.deaths += 1
         self._ended(worker)
 
     def terminate(self, worker: Worker) -> None:
@@ -97,6 +96,7 @@ class Workers:
         assert worker.process
         process, worker.process = worker.process, None
         process.end()
+        self.deaths += 1
         self._world.cluster.hears_nothing(process, math.inf)
         self._scheduler.after(self._scheduler.chance.random() ** 3 * 3, partial(self._start, worker))
 
