@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Final
 
 from simulator.evidence import Evidence
@@ -54,6 +54,7 @@ class Call(ItemStage):
         if self.chance.random() < 0.15:
             self.options["rate_limit"] = RateLimit(self.name, calls=100, burst=pick([1, 100]))
             self.world.scheduler.tick = 0.02  # On a slower machine, leased tokens lapse unused.
+        self._running: defaultdict[Process, list[str]] = defaultdict(list)  # The keys of calls under way.
         self._calls: Counter[int] = Counter()
         self._idempotency_keys: defaultdict[int, set[str]] = defaultdict(set)
 
@@ -62,12 +63,14 @@ class Call(ItemStage):
             return None if self.fate(item, self.fates) == "filtered" else item
 
         def call(item: Item, ctx: Context) -> Record[Item] | None:
-            time.sleep(self.latency * self.chance.random())
-            return self._answer(item, ctx)
+            with self._in_call(item):
+                time.sleep(self.latency * self.chance.random())
+                return self._answer(item, ctx)
 
         async def call_async(item: Item, ctx: Context) -> Record[Item] | None:
-            await asyncio.sleep(self.latency * self.chance.random())
-            return self._answer(item, ctx)
+            with self._in_call(item):
+                await asyncio.sleep(self.latency * self.chance.random())
+                return self._answer(item, ctx)
 
         options = self.options | {"item_retry": ItemRetry(max_retries=self.retries, backoff=_BACKOFF)}
         called = stream.transform(self.name, screen, call_async if self.is_async else call, **options)
@@ -87,6 +90,19 @@ class Call(ItemStage):
 
     def reach_service(self, item: Item, ctx: Context) -> None:
         """Raises if it is down."""
+
+    @contextmanager
+    def _in_call(self, item: Item) -> Iterator[None]:
+        scheduler, options = self.world.scheduler, self.options
+        keys = self._running[process := running(scheduler)]
+        in_turn = item["key"] not in keys or options["order"] == "none"
+        if process.alive and not (in_turn and len(keys) < options["concurrency"]):
+            scheduler.problems.append(f"{process.name} runs {item} in {self.name}, beside the keys {keys}")
+        keys.append(item["key"])
+        try:
+            yield
+        finally:
+            keys.remove(item["key"])
 
     def _answer(self, item: Item, ctx: Context) -> Record[Item] | None:
         self.world.scheduler.wait(0)  # A dead process gets no further.

@@ -27,6 +27,12 @@ def test_every_promise_holds_and_work_goes_on(seed):
     assert "PASSED: 1,200 faults" in output
 
 
+def test_an_outage_costs_no_good_item_and_a_bad_one_is_given_up_promptly():
+    status, output = simulate("--outages --faults 72")
+    assert status == 0, output
+    assert "PASSED: 72 faults in 24 scenarios" in output
+
+
 def test_the_seed_alone_decides_what_happens():
     first, again = (simulate("--seed 3 --faults 400", hash_seed) for hash_seed in "12")
     assert first == again
