@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import islice
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from streamproc.model.errors import CodecUnavailable, DefinitionError, ItemError, RetryExhausted, message_of
 
@@ -33,10 +33,7 @@ class ErrorFields:
             raise DefinitionError(f"the fields of an error row need different names, not {named}")
 
 
-class _Problem(NamedTuple):
-    description: str
-    field: str
-    code: str
+_Problem = tuple[str, str, str]  # Its description, field and code.
 
 
 def error_row(
@@ -44,9 +41,14 @@ def error_row(
 ) -> dict[str, Any]:
     """The input plus its errors. `decode` is the codec's own, without validation."""
     problems = list(_problems(error))
-    listed = [SEPARATOR.join(map(_bounded, part)) for part in zip(*problems[:MAX_LISTED], strict=True)]
-    names = (fields.count_field, fields.description_field, fields.fields_field, fields.codes_field)
-    added = {name: value for name, value in zip(names, (len(problems), *listed), strict=False) if name}
+    descriptions, names, codes = map(_bounded, problems[0]) if len(problems) == 1 else _listed(problems)
+    added: dict[Any, Any] = {
+        fields.count_field: len(problems),
+        fields.description_field: descriptions,
+        fields.fields_field: names,
+        fields.codes_field: codes,
+    }
+    added.pop(None, None)
     row = _input(raw, decode)
     if not added.keys().isdisjoint(row):
         row = {"input" if "value" in added else "value": row}
@@ -55,7 +57,12 @@ def error_row(
 
 def problems_by_field(error: BaseException) -> dict[str, str]:
     """The key "" stands for the item as a whole."""
-    return {_bounded(each.field): _bounded(each.description) for each in islice(_problems(error), MAX_LISTED)}
+    return {_bounded(field): _bounded(text) for text, field, _ in islice(_problems(error), MAX_LISTED)}
+
+
+def _listed(problems: list[_Problem]) -> Iterator[str]:
+    for part in range(3):
+        yield SEPARATOR.join([_bounded(each[part]) for each in problems[:MAX_LISTED]])
 
 
 def _input(raw: bytes | None, decode: Callable[[bytes], Any]) -> dict[str, Any]:
@@ -67,7 +74,7 @@ def _input(raw: bytes | None, decode: Callable[[bytes], Any]) -> dict[str, Any]:
         raise
     except Exception:
         value = raw
-    if isinstance(value, Mapping):
+    if type(value) is dict or isinstance(value, Mapping):
         return dict(value)
     if not isinstance(value, bytes):
         return {"value": value}
@@ -85,16 +92,17 @@ def _problems(error: BaseException) -> Iterator[_Problem]:
         for member in error.exceptions:
             yield from _problems(member)
     elif isinstance(error, ItemError):
-        yield _Problem(message_of(error), error.field or "", error.code or type(error).__name__)
+        yield message_of(error), error.field or "", error.code or type(error).__name__
     elif pydantic_core and isinstance(error, pydantic_core.ValidationError):
         for each in error.errors(include_url=False, include_context=False, include_input=False):
-            yield _Problem(each["msg"], ".".join(map(str, each["loc"])), each["type"])
+            yield each["msg"], ".".join(map(str, each["loc"])), each["type"]
     else:
-        yield _Problem(message_of(error) or type(error).__name__, "", type(error).__name__)
+        yield message_of(error) or type(error).__name__, "", type(error).__name__
 
 
 def _bounded(text: object) -> str:
     """Short, valid as UTF-8, and free of the separator, so that the three lists stay in step."""
     whole = str(text)
     short = whole if len(whole) <= MAX_TEXT else whole[: MAX_TEXT - 1] + "…"
-    return short.replace(SEPARATOR, ", ").encode(errors="backslashreplace").decode()
+    short = short.replace(SEPARATOR, ", ")
+    return short if short.isascii() else short.encode(errors="backslashreplace").decode()

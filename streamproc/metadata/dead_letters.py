@@ -59,33 +59,34 @@ class DeadLetter:
 
     @property
     def correlation_id(self) -> str:
-        return str(self.envelope.get("lineage", {}).get("id") or self.origin)
+        return str((self.envelope and self.envelope.get("lineage", {}).get("id")) or self.origin)
 
     @property
     def manual_retries(self) -> int:
         return int(self.envelope.get("retry", {}).get("count", 0))
 
     def to_row(self) -> Row:
-        added = {
-            f"{_CONNECT}topic": self.origin.topic,
-            f"{_CONNECT}partition": self.origin.partition,
-            f"{_CONNECT}offset": self.origin.offset,
-            f"{_CONNECT}exception.class.name": self.error_type,
-            f"{_CONNECT}exception.message": self.error_message,
-            f"{_CONNECT}exception.stacktrace": self.stacktrace,
-            f"{_OURS}topology": self.topology,
-            f"{_OURS}node": self.node,
-            f"{_OURS}step": self.step,
-            f"{_OURS}attempts": self.attempts,
-            f"{_OURS}time": self.time,
-            f"{_OURS}correlation_id": self.correlation_id,
-            f"{_OURS}timestamp": self.origin.timestamp,
-            f"{_OURS}envelope": orjson.dumps(self.envelope).decode(),
+        topic, partition, offset, timestamp = self.origin
+        headers: Headers = [
+            *self.headers,
+            ("__connect.errors.topic", topic.encode()),
+            ("__connect.errors.partition", b"%d" % partition),
+            ("__connect.errors.offset", b"%d" % offset),
+            ("__connect.errors.exception.class.name", self.error_type.encode()),
+            ("__connect.errors.exception.message", self.error_message.encode()),
+            ("__connect.errors.exception.stacktrace", self.stacktrace.encode()),
+            ("__streamproc.errors.topology", self.topology.encode()),
+            ("__streamproc.errors.node", self.node.encode()),
+            ("__streamproc.errors.step", self.step.encode()),
+            ("__streamproc.errors.attempts", b"%d" % self.attempts),
+            ("__streamproc.errors.time", orjson.dumps(float(self.time))),
+            ("__streamproc.errors.correlation_id", self.correlation_id.encode()),
+            ("__streamproc.errors.timestamp", b"%d" % timestamp),
+            ("__streamproc.errors.envelope", orjson.dumps(self.envelope) if self.envelope else b"{}"),
             # The input's own headers may have these very names, if it came from a dead-letter topic.
-            f"{_OURS}input_headers": len(self.headers),
-            f"{_OURS}version": VERSION,
-        }
-        headers = [*self.headers, *((name, str(value).encode()) for name, value in added.items())]
+            ("__streamproc.errors.input_headers", b"%d" % len(self.headers)),
+            ("__streamproc.errors.version", b"%d" % VERSION),
+        ]
         return self.value, self.key, int(self.time * 1000), headers
 
     @classmethod

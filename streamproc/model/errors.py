@@ -83,7 +83,9 @@ class ItemError(Exception):
 
 def without_secrets(text: str) -> str:
     """Masks the passwords and query values of URLs."""
-    return _URL_QUERY_VALUE.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+    if "@" in text:
+        text = _URL_PASSWORD.sub(r"\1***@", text)
+    return _URL_QUERY_VALUE.sub(r"\1***", text) if "=" in text else text
 
 
 def message_of(error: BaseException) -> str:

@@ -32,7 +32,10 @@ def weight_of_messages(messages: Sequence[Message]) -> int:
 
 def weight_of_row(row: Row) -> int:
     value, key, _, headers = row
-    return ROW_BYTES + len(value or b"") + len(key or b"") + (_of_headers([headers]) if headers else 0)
+    weight = ROW_BYTES + len(value or b"") + len(key or b"")
+    for name, content in headers or ():
+        weight += _HEADER_BYTES + len(name) + len(content or b"")
+    return weight
 
 
 def weight_of_rows(rows: Sequence[Row]) -> int:

@@ -6,6 +6,7 @@ They are recognised by their attributes, or by package and class name, so that n
 import errno
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Final
 
 from streamproc.model.errors import ItemError, StreamprocError, Transient
@@ -62,6 +63,7 @@ _STATUS_PATHS: Final = (
     "response.status",
     "response.ResponseMetadata.HTTPStatusCode",
 )
+_STATUS_HOLDERS: Final = tuple(dict.fromkeys(path.partition(".")[0] for path in _STATUS_PATHS))
 _HEADER_PATHS: Final = ("headers", "response.headers", "response.ResponseMetadata.HTTPHeaders")
 
 
@@ -75,10 +77,21 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _http_status(error: object) -> bool | None:
-    for path in _STATUS_PATHS:
+    for path in _STATUS_PATHS if _may_have_status(error) else ():
         if isinstance(status := _at(error, path), int) and 400 <= status < 600:
             return status in (408, 429) or status >= 500
     return None
+
+
+def _may_have_status(error: object) -> bool:
+    """Most errors have none, and each path that `_at` misses costs an exception."""
+    try:
+        for name in _STATUS_HOLDERS:
+            if hasattr(error, name):
+                return True
+    except Exception:
+        return True
+    return hasattr(type(error), "__getitem__")
 
 
 def _aws_answer(error: Any) -> bool | None:
@@ -194,20 +207,30 @@ def causes(error: object) -> Iterator[object]:
 
 def by_default(error: object) -> bool:
     """Whether it is transient. The outermost error that has a verdict decides."""
-    return next((verdict for verdict in map(_verdict, causes(error)) if verdict is not None), False)
+    for cause in causes(error):
+        if (verdict := _verdict(cause)) is not None:
+            return verdict
+    return False
 
 
 def _verdict(error: object) -> bool | None:
-    if isinstance(error, Transient | ItemError | StreamprocError):
-        return isinstance(error, Transient)
-    for kind in type(error).__mro__:
+    error_class: type = type(error)
+    if (rule := _rule_for(error_class)) is not None:
+        with suppress(Exception):  # Such as a subclass that lacks what the rule looks at.
+            if (verdict := rule if isinstance(rule, bool) else rule(error)) is not None:
+                return verdict
+    return _http_status(error)
+
+
+@lru_cache(maxsize=256)
+def _rule_for(error_class: type) -> bool | Callable[[Any], bool | None] | None:
+    if issubclass(error_class, Transient | ItemError | StreamprocError):
+        return issubclass(error_class, Transient)
+    for kind in error_class.__mro__:
         package = kind.__module__.partition(".")[0]
         if (rule := _VERDICTS.get(f"{_FORKS.get(package, package)}.{kind.__name__}")) is not None:
-            with suppress(Exception):  # Such as a subclass that lacks what the rule looks at.
-                if (verdict := rule if isinstance(rule, bool) else rule(error)) is not None:
-                    return verdict
-            break
-    return _http_status(error)
+            return rule
+    return None
 
 
 def headers_of(error: Any) -> dict[str, Any]:
