@@ -30,6 +30,10 @@ class WriteFailed(BrokerError):
     """What was written since the last commit may be lost: `reset`, then go on from what is committed."""
 
 
+class TransactionExpired(WriteFailed):
+    """The transaction had been open for longer than it may be."""
+
+
 class OffsetOutOfRange(BrokerError):
     """The position is no longer, or not yet, in the log. The partition yields nothing until a `seek`."""
 

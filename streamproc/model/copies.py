@@ -57,6 +57,14 @@ def copied(value: T, shared: Iterable[object] = ()) -> T:
     return made
 
 
+def is_never_copied(value: object) -> bool:
+    """Whether it is a function, a class, a handle or a sentinel."""
+    kind: Any = type(value)
+    if callable(value) or (copier := _copier(kind)) is _itself:
+        return True
+    return copier is _unless_sentinel and not object.__getstate__(value)
+
+
 def _copy(value: Any, memo: Memo) -> Any:
     kind: Any = type(value)
     if kind in _IMMUTABLE:
@@ -84,15 +92,23 @@ def _copier(kind: Any) -> Callable[[Any, Memo], Any]:
     is_handle = any(callable(getattr(kind, name, None)) for name in _SIGNS_OF_A_HANDLE)
     # A copy of SQLAlchemy's row object would have lost its session.
     if is_handle or issubclass(kind, Enum) or hasattr(kind, "_sa_class_manager"):
-        return lambda value, _: value
+        return _itself
     if dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__"):
         return _part_by_part
     if hasattr(kind, "__deepcopy__"):
         return _whole
     if kind.__eq__ is not object.__eq__:
         return _part_by_part
-    # It may be a client, which must not be split from its lock. With no attributes it is a sentinel.
-    return lambda value, memo: _whole(value, memo) if object.__getstate__(value) else value
+    return _unless_sentinel
+
+
+def _itself(value: Any, memo: Memo) -> Any:
+    return value
+
+
+def _unless_sentinel(value: Any, memo: Memo) -> Any:
+    """It may be a client, which must not be split from its lock. With no attributes it is a sentinel."""
+    return _whole(value, memo) if object.__getstate__(value) else value
 
 
 def _whole(value: Any, memo: Memo) -> Any:

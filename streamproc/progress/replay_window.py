@@ -64,6 +64,9 @@ class ReplayWindow:
         wanted = self._unsettled
         return [m for m in messages if m.offset() >= self._inherited_end or m.offset() in wanted], gone
 
+    def has_settled(self, offset: int) -> bool:
+        return offset < self._position and offset not in self._unsettled
+
     def is_inherited(self, offset: int) -> bool:
         return offset < self._inherited_end
 

@@ -4,6 +4,7 @@ Items are kept as the bytes that arrived, one entry each, so a key with many ite
 """
 
 import struct
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Final, Generic, Literal, NamedTuple, TypeVar
 
@@ -81,27 +82,36 @@ class JoinDraft:
         self._entries = entries
         self._changes: Changes = {}
 
-    def add(self, side: int, key: bytes | None, time: int, watermark: int, item: bytes) -> list[Match] | None:
-        """What the item brings out at once, or `None` if it is late."""
+    def add(
+        self, side: int, key: bytes | None, time: int, watermark: int, item: bytes
+    ) -> Iterable[Match] | None:
+        """What the item brings out at once, or `None` if it is late. Partners are read one by one."""
         ends = self._join.window.open_ends(time, watermark)
         if not ends:
             return None
         if key is None:
             kept = KEEPS_UNMATCHED[self._join.how][side]
             return [_match(None, end - 1, side, item, None) for end in ends if kept]
-        matches = []
+        partners = []
         for end in ends:
             group = window_prefix(end) + _KEY_LENGTH.pack(len(key)) + key
             stored = self._get(group + _COUNTS_SLOT)
             counts = list(_COUNTS.unpack(stored)) if stored else [0, 0]
-            for number in range(counts[1 - side]):
-                other = self._get(group + _SLOT.pack(1 - side, number))
-                later = max(time, int.from_bytes(other[:TIME_BYTES], "big"))
-                matches.append(_match(key, later, side, item, other[TIME_BYTES:]))
+            if counts[1 - side]:
+                partners.append((group, counts[1 - side]))
             self._changes[group + _SLOT.pack(side, counts[side])] = pack_time(time) + item
             counts[side] += 1
             self._changes[group + _COUNTS_SLOT] = _COUNTS.pack(*counts)
-        return matches
+        return self._matches(side, key, time, item, partners) if partners else ()
+
+    def _matches(
+        self, side: int, key: bytes, time: int, item: bytes, partners: list[tuple[bytes, int]]
+    ) -> Iterator[Match]:
+        for group, count in partners:
+            for number in range(count):
+                other = self._get(group + _SLOT.pack(1 - side, number))
+                later = max(time, int.from_bytes(other[:TIME_BYTES], "big"))
+                yield _match(key, later, side, item, other[TIME_BYTES:])
 
     def changes(self) -> Changes:
         return self._changes

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from confluent_kafka import KafkaError, KafkaException
 
-from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, WriteFailed
+from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, TransactionExpired, WriteFailed
 from streamproc.broker.kafka.compression import Compression
 from streamproc.broker.kafka.config import Settings, number
 from streamproc.broker.kafka.consumer import MID_REBALANCE, KafkaConsumer, to_commit
@@ -47,7 +47,9 @@ class KafkaProducer:
         self._compression = compression
         self._batch_limit = batch_limit
         self._id: str | None = settings.get("transactional.id")
-        self._patience = number(settings, "transaction.timeout.ms") / 1000 + 1
+        self._timeout = number(settings, "transaction.timeout.ms") / 1000
+        self._patience = self._timeout + 1
+        self._began = 0.0
         self._watch = Watch(settings, login)
         self._written: set[str] = set()  # The topics written since the last commit.
         self._buffer = TransactionBuffer()
@@ -187,7 +189,7 @@ class KafkaProducer:
             raise WriteFailed("the producer has not been reset since it failed")
         if self._id is not None and not self._in_transaction:
             self._client.raw.begin_transaction()
-            self._in_transaction = True
+            self._in_transaction, self._began = True, time.monotonic()
 
     def _cause_of(self, error: KafkaError) -> KafkaError:
         """After a failure `produce` says only that the state is wrong. Transactional calls say why."""
@@ -208,7 +210,9 @@ class KafkaProducer:
             raise denial from None
         self._refused_batch |= error.code() == KafkaError.MSG_SIZE_TOO_LARGE
         what = f"writing to {', '.join(sorted(self._written))}" if self._written else "committing"
-        raise WriteFailed(f"{what} failed: {error.str()}{_HINTS.get(error.code(), '')}") from None
+        expired = self._in_transaction and time.monotonic() - self._began >= self._timeout
+        failure = TransactionExpired if expired else WriteFailed
+        raise failure(f"{what} failed: {error.str()}{_HINTS.get(error.code(), '')}") from None
 
     def _rights(self) -> dict[str, str]:
         return {

@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from sqlite3 import Connection
+from typing import Final
 
 from streamproc.broker.interface import BrokerUnavailable, Commit, Consumer, WriteFailed, record_size
 from streamproc.broker.sqlite import log
@@ -10,6 +12,10 @@ from streamproc.broker.sqlite.consumer import SqliteConsumer
 from streamproc.broker.sqlite.database import Database
 from streamproc.broker.sqlite.placement import partition_of
 from streamproc.model.records import Partition, Row
+from streamproc.model.scratch import Parked
+from streamproc.model.weights import ROW_BYTES
+
+_MOST_PENDING_BYTES: Final = 16 << 20  # More than this waits in a temporary file.
 
 
 class SqliteProducer:
@@ -19,6 +25,8 @@ class SqliteProducer:
         self._epoch = 0
         self._topics: dict[str, log.Topic] = {}
         self._pending: defaultdict[Partition, list[Row]] = defaultdict(list)
+        self._pending_bytes = 0
+        self._parked: list[Parked[dict[Partition, list[Row]]]] = []  # These come before `_pending`.
         self._keyless_writes: defaultdict[str, int] = defaultdict(int)
         self.reset()
 
@@ -26,10 +34,13 @@ class SqliteProducer:
         if not rows:
             return
         found = self._topic(topic)
-        if (largest := max(map(record_size, rows))) > found.max_record_bytes:
+        if (largest := max(sizes := list(map(record_size, rows)))) > found.max_record_bytes:
             raise WriteFailed(f'topic "{topic}" takes {found.max_record_bytes} bytes a record, not {largest}')
         if partition is not None and not 0 <= partition < found.partitions:
             raise WriteFailed(f"{Partition(topic, partition)} does not exist")
+        if self._pending_bytes > _MOST_PENDING_BYTES:
+            self._park()
+        self._pending_bytes += sum(sizes) + ROW_BYTES * len(rows)
         if partition is not None or found.partitions == 1:
             self._pending[Partition(topic, partition or 0)] += rows
             return
@@ -51,22 +62,35 @@ class SqliteProducer:
                 if offsets:
                     assert isinstance(consumer, SqliteConsumer)
                     _commit_offsets(sql, consumer, offsets)
-                for partition, rows in self._pending.items():
-                    if rows:
-                        log.append(sql, partition, rows, self._topics[partition.topic])
+                for part in chain(map(Parked.load, self._parked), [self._pending]):
+                    for partition, rows in part.items():
+                        if rows:
+                            log.append(sql, partition, rows, self._topics[partition.topic])
         except BrokerUnavailable as error:
             raise WriteFailed(str(error)) from error
-        self._pending.clear()
+        self._forget()
 
     def reset(self) -> None:
-        self._pending.clear()
+        self._forget()
         if self._id is not None:
             query = "INSERT INTO producers VALUES (?, 1) ON CONFLICT DO UPDATE SET epoch = epoch + 1"
             with self._database.writing() as sql:
                 (self._epoch,) = sql.execute(f"{query} RETURNING epoch", (self._id,)).fetchone()
 
     def close(self) -> None:
+        self._forget()
+
+    def _park(self) -> None:
+        try:
+            self._parked.append(Parked(dict(self._pending)))
+        except OSError as error:
+            raise WriteFailed(f"cannot write to the temporary folder: {error}") from None
         self._pending.clear()
+        self._pending_bytes = 0
+
+    def _forget(self) -> None:
+        self._pending.clear()
+        self._parked, self._pending_bytes = [], 0
 
     def _topic(self, name: str) -> log.Topic:
         if name not in self._topics:

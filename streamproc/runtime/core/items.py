@@ -9,6 +9,7 @@ from streamproc.model.envelope import ENVELOPE, Envelope, unseal
 from streamproc.model.records import Headers, Message, Outcome, Row
 from streamproc.resilience.evidence import Account, Answers
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.spool import Growing
 from streamproc.topology.steps import Step
 
 Write = tuple[str, Row]  # To which topic, and what.
@@ -115,9 +116,9 @@ class Continuation:
     def __init__(self, item: Item) -> None:
         self.item = item
         self.step = UNDECODED  # The number of the step to go on with.
-        self.inputs: list[Any] = []  # That step's: plain values, or `Record`s where more was set.
+        self.inputs: Growing = []  # That step's: plain values, or `Record`s where more was set.
         self.index = 0  # How many of them it has dealt with...
-        self.outputs: list[Any] = []  # ...and what it made of those.
+        self.outputs: Growing = []  # ...and what it made of those.
         self.timestamp = 0
         self.answers = NO_ANSWERS  # Of this attempt. Kept only behind a breaker or a rate limit.
         self.excused: BaseException | None = None  # An error of this attempt that `on_error` went on from.
@@ -128,7 +129,7 @@ class Continuation:
         self.error: BaseException | None = None
         self.failed_step: Step | str = ""  # A name stands for work of our own, such as "decode".
 
-    def go_to(self, step: int, inputs: list[Any]) -> None:
+    def go_to(self, step: int, inputs: Growing) -> None:
         self.step, self.inputs, self.index, self.outputs = step, inputs, 0, []
 
     def fail(self, error: BaseException, step: Step | str) -> None:

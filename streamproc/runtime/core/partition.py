@@ -7,6 +7,7 @@ from typing import Any, Final, Generic
 from typing_extensions import TypeVar
 
 from streamproc.broker.interface import Commit, Fetched
+from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome, Partition
 from streamproc.model.weights import weight_of_message, weight_of_messages
 from streamproc.progress import checkpoint as checkpoints
@@ -69,6 +70,7 @@ class PartitionState(Generic[ItemT]):
         self._consumed = 0  # Of the first fetch.
         self.topic_id = checkpoint.topic_id
         self.end = checkpoint.offset  # The next offset to read.
+        self.refused: dict[int, ItemError] = {}  # Items that fail in this way without running again.
         self.caught_up = False
         self.paused = False  # It holds too much, so no more is read.
         self.stalled = False  # The backlog cannot move for now.

@@ -5,10 +5,10 @@ from typing import Any, Final, Protocol
 
 from streamproc.model.envelope import Envelope, is_watermark
 from streamproc.model.records import Message
-from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.runtime.core.spool import weight_of_writes
 from streamproc.windows.layout import Entries
 
 # A batch ends once its large or many outputs weigh this much, which bounds what waits for the producer.
@@ -142,8 +142,7 @@ def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
     if batch.ticket:
         batch.answers[len(batch.results)] = continuation.answers
     batch.results.append(continuation.result)
-    for _, row in continuation.result.writes:
-        batch.weight += weight_of_row(row)
+    batch.weight += weight_of_writes(continuation.result.writes)
     return batch.weight < BATCH_BYTES
 
 

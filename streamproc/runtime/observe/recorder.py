@@ -1,7 +1,7 @@
 """Writes a node's lineage records, and hands each item's trail on to its outputs."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, Final
 
 from streamproc.metadata.dead_letters import clip
@@ -12,6 +12,7 @@ from streamproc.model.identity import first_appearance
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
+from streamproc.runtime.core.spool import changed, count_by_topic
 from streamproc.runtime.observe.destination import WriteRecord
 from streamproc.runtime.observe.visits import Trail, Visit
 from streamproc.telemetry import lineage
@@ -130,8 +131,9 @@ class Recorder:
         value: bytes | None,
         writes: Sequence[Write],
     ) -> Sequence[Write]:
-        options, onward = self._options, [each for each in writes if each[0] in self._onward]
-        terminal = decision != "failed" and (not onward or len(onward) < len(writes))
+        options, by_topic = self._options, count_by_topic(writes)
+        onward = sum(count for topic, count in by_topic.items() if topic in self._onward)
+        terminal = decision != "failed" and (not onward or onward < len(writes))
         if terminal and options.ensure_per_input_terminal_record:
             recorded = True
         elif terminal or decision == "failed":
@@ -143,20 +145,25 @@ class Recorder:
         left = max(trail.budget - recorded, 0)
         if recorded:
             facts |= {"id": trail.id, "parent": trail.parent, "node": self._node.name, "terminal": terminal}
-            if left < len(onward):
+            if left < onward:
                 facts["truncated"] = True
             self._capture(facts, trail, decision, times, value, writes)
             self._write(facts)
         if not onward:
             return writes
-        share, spare = divmod(left, len(onward))
-        budgets = (share + (number < spare) for number in range(len(onward)))
-        return [
-            _with_trail(write, self._next(trail, facts["hop"], next(budgets), recorded=recorded))
-            if write[0] in self._onward
-            else write
-            for write in writes
-        ]
+        share, spare = divmod(left, onward)
+
+        def with_trails(plain: Iterable[Write]) -> Iterator[Write]:
+            budgets = (share + (number < spare) for number in range(onward))
+            for write in plain:
+                if write[0] in self._onward:
+                    yield _with_trail(
+                        write, self._next(trail, facts["hop"], next(budgets), recorded=recorded)
+                    )
+                else:
+                    yield write
+
+        return changed(writes, with_trails)
 
     def _capture(
         self,
@@ -167,9 +174,8 @@ class Recorder:
         value: bytes | None,
         writes: Sequence[Write],
     ) -> None:
-        options = self._options
-        outputs = [write for write in writes if write[0] in self._outlets]
-        if leaves_by := {topic for topic, _ in writes} - self._onward:
+        options, by_topic = self._options, count_by_topic(writes)
+        if leaves_by := by_topic.keys() - self._onward:
             facts["written_to"] = sorted(leaves_by)
         if options.capture_decisions:
             facts["outcome"] = decision
@@ -177,14 +183,15 @@ class Recorder:
             facts["entered"], facts["exited"] = times
         if options.capture_observed_cardinality:
             # An output that goes to several topics is still one.
-            count = len(outputs) if len(outputs) < 2 else max(Counter(each[0] for each in outputs).values())
+            count = max((by_topic[topic] for topic in self._outlets), default=0)
             facts["outputs"], facts["cardinality"] = count, ("zero", "one", "many")[min(count, 2)]
         if options.capture_ancestry_mapping:
             facts["ancestry"] = trail.ancestry
         if not options.redact_data:
             facts["data"] = self._shown(value)
         if options.capture_hop_snapshots:
-            made = [self._shown(row[0]) for _, row in outputs[: lineage.MOST_SNAPSHOTS]]
+            outputs = (row for topic, row in writes if topic in self._outlets)
+            made = [self._shown(row[0]) for row in islice(outputs, lineage.MOST_SNAPSHOTS)]
             facts["snapshots"] = {"input": self._shown(value), "outputs": made}
 
     def _shown(self, value: bytes | None) -> str | None:

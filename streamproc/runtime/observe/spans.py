@@ -1,7 +1,8 @@
 """An item's span in one node, and the `traceparent` that leads to the next."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Final
 
 from opentelemetry import context, trace
@@ -15,6 +16,7 @@ from streamproc.model.errors import describe
 from streamproc.model.records import Headers, Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
+from streamproc.runtime.core.spool import changed
 from streamproc.telemetry.tracing import Tracing
 
 _TRACEPARENT: Final = re.compile(rb"(?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-([\da-f]{2})")
@@ -99,16 +101,17 @@ class Spans:
 
     def stamp(self, span: Span, writes: Sequence[Write]) -> Sequence[Write]:
         """A dead letter keeps its input's headers, and so does an output that has no room for more."""
-        ours = [(name, value.encode()) for name, value in self.carrier_of(span).items()]
-        stamped = []
+        ours: Headers = [(name, value.encode()) for name, value in self.carrier_of(span).items()]
+        return changed(writes, partial(self._with_headers, ours))
+
+    def _with_headers(self, ours: Headers, writes: Iterable[Write]) -> Iterator[Write]:
         for topic, row in writes:
             value, key, timestamp, headers = row
             if ours and topic in self._limits:
                 kept = [each for each in headers or () if each[0] not in _NAMES]
-                if record_size(changed := (value, key, timestamp, [*kept, *ours])) <= self._limits[topic]:
-                    row = changed
-            stamped.append((topic, row))
-        return stamped
+                if record_size(stamped := (value, key, timestamp, [*kept, *ours])) <= self._limits[topic]:
+                    row = stamped
+            yield topic, row
 
     def carrier_of(self, span: Span) -> Mapping[str, str]:
         ours = span.get_span_context()

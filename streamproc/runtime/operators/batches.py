@@ -2,18 +2,20 @@
 
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from math import inf
 from typing import Any, Final, NamedTuple
 
 from streamproc.model.context import BatchContext, Context
+from streamproc.model.copies import copied
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import CARRIED, Record
 from streamproc.resilience.classifier import is_transient, retry_after
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import UNDECODED, Continuation
 from streamproc.runtime.core.jobs import Attempt
-from streamproc.runtime.operators.calls import Copy, call
+from streamproc.runtime.core.spool import Growing, Spool, extended, gathered
+from streamproc.runtime.operators.calls import Shared, call
 from streamproc.runtime.operators.pipeline import Pipeline, goes_on
 from streamproc.topology.steps import Step
 
@@ -70,30 +72,29 @@ class BatchPipeline(Pipeline):
 
     async def _take_together(self, job: Attempt, number: int, progress: _Progress) -> None:
         step = job.step = self.steps[number]
-        continuations, entries = [], []
-        for continuation in _in_key_order(job.continuations, lambda each: True):
-            if continuation.step == number:
-                continuations.append(continuation)
-                entries += self._entries(continuation)
-        for start in range(0, len(entries), step.max_size):
-            await self._call_or_halve(job, step, entries[start : start + step.max_size], progress)
+        free = _in_key_order(job.continuations, lambda each: True)
+        continuations = [each for each in free if each.step == number]
+        entries = chain.from_iterable(map(self._entries, continuations))
+        while group := list(islice(entries, step.max_size)):
+            await self._call_or_halve(job, step, group, progress)
         for continuation in _in_key_order(continuations, lambda each: each.step > number):
             while continuation.index < len(continuation.inputs) and self.passes_tombstone(continuation):
                 pass
-            if continuation.index == len(continuation.inputs):
+            if continuation.error is None and continuation.index == len(continuation.inputs):
                 continuation.go_to(number + 1, continuation.outputs)
 
-    def _entries(self, continuation: Continuation) -> list[_Entry]:
+    def _entries(self, continuation: Continuation) -> Iterator[_Entry]:
+        """One by one, as an earlier step may have made millions."""
         wanted = self.takes_record[continuation.step]
-        try:
-            return [
-                _Entry(continuation, index, self.lend(continuation, index))
-                for index, piece in enumerate(continuation.inputs[continuation.index :], continuation.index)
-                if wanted or type(piece) is not Record or piece.value is not None
-            ]
-        except Exception as error:
-            continuation.fail(error, "decode")
-            return []
+        for index in range(continuation.index, len(continuation.inputs)):
+            if continuation.error is not None:
+                return
+            piece = continuation.inputs[index]
+            if wanted or type(piece) is not Record or piece.value is not None:
+                try:
+                    yield _Entry(continuation, index, self.lend(continuation, index))
+                except Exception as error:
+                    continuation.fail(error, "decode")
 
     async def _call_or_halve(
         self, job: Attempt, step: Step, entries: list[_Entry], progress: _Progress
@@ -116,8 +117,7 @@ class BatchPipeline(Pipeline):
                     await self._call_or_halve(job, step, part, progress)
                 return
             for entry in entries:
-                if entry.continuation.error is None:
-                    self._move_to(entry)
+                if self._move_to(entry):
                     await self.dispose(entry.continuation, job, error)
             return
         progress.failures_in_a_row, self._succeeded_at = 0, self.node.clock.now()
@@ -126,8 +126,8 @@ class BatchPipeline(Pipeline):
             for entry, member in zip_longest(entries, members):
                 self.note_answer(entry.continuation, member, has_output)
         for entry, made in zip(entries, results, strict=True):
-            self._move_to(entry)
-            self.accept(entry.continuation, entry.given, made)
+            if self._move_to(entry):
+                self.accept(entry.continuation, entry.given, made)
             if not attributed:
                 progress.fused[entry.continuation] = None
                 entry.continuation.delivered |= any(results)
@@ -139,22 +139,22 @@ class BatchPipeline(Pipeline):
         context = [BatchContext(members)] if members else []
         values = [entry.given for entry in entries]
         if step.kind == "stream":
-            stream = _Stream(values, self.copy)
+            stream = _Stream(values, self.shared)
             await self.call(job, step, stream.collector(step), context)
             return list(stream.results), False
         returned, _ = await self.call(job, step, step.fn, [values, *context])
         if returned is None or (self.delivers and step is self.steps[-1]):
             return [()] * len(entries), True
-        if not isinstance(returned, list | tuple):
+        if not isinstance(returned, list | tuple | Spool):
             raise StreamprocError(f"a batch step returns a list or None, not a {type(returned).__name__}")
         if any(self.changes_input[entries[0].continuation.step + 1 :]):  # The results may share parts.
-            returned = [self.copy(each) for each in returned]
+            returned = gathered(map(self.copy, returned), self.shared)
         if step.one_to_one:
             if len(returned) == len(entries):
                 return [(each,) for each in returned], True
             self.on_mismatch(step, len(entries), len(returned))
         if len({entry.continuation.item.message.key() for entry in entries}) > 1:
-            returned = [_without_key(each) for each in returned if each is not None]
+            returned = gathered((_without_key(each) for each in returned if each is not None), self.shared)
         return [*[()] * (len(entries) - 1), returned], False
 
     def _is_worth_halving(
@@ -186,9 +186,11 @@ class BatchPipeline(Pipeline):
             entry.continuation.fail(error, "decode")
             return None
 
-    def _move_to(self, entry: _Entry) -> None:
-        while entry.continuation.index < entry.index:
+    def _move_to(self, entry: _Entry) -> bool:
+        """Returns whether its item is still on its way."""
+        while entry.continuation.error is None and entry.continuation.index < entry.index:
             self.passes_tombstone(entry.continuation)
+        return entry.continuation.error is None
 
     def _warn_of_mismatch(self, step: Step, inputs: int, results: int) -> None:
         if not self._warned:
@@ -203,11 +205,11 @@ class BatchPipeline(Pipeline):
 class _Stream:
     """Feeds a whole-stream function. A result takes key and timestamp from the value last handed out."""
 
-    def __init__(self, values: list[Any], copy: Copy) -> None:
+    def __init__(self, values: list[Any], shared: Shared) -> None:
         self._values = values
-        self._copy = copy
+        self._shared = shared
         self._current = 0
-        self.results: list[list[Any]] = [[] for _ in values]
+        self.results: list[Growing] = [[] for _ in values]
 
     def __iter__(self) -> Iterator[Any]:
         for number, value in enumerate(self._values):
@@ -218,19 +220,24 @@ class _Stream:
         for value in self:
             yield value
 
+    def _add(self, result: Any) -> None:
+        made = (copied(result, self._shared),)
+        self.results[self._current] = extended(self.results[self._current], made, self._shared)
+
     def collector(self, step: Step) -> Callable[..., Any]:
         def collect(*context: Any) -> None:
             for result in step.fn(iter(self), *context) or ():
-                self.results[self._current].append(self._copy(result))
+                self._add(result)
 
         async def collect_async(*context: Any) -> None:
             results = step.fn(aiter(self), *context)
             if not hasattr(results, "__aiter__"):
                 returned, _ = await call(lambda: results, (), is_async=True, offload=None)
-                self.results[self._current] += map(self._copy, returned or ())
+                for result in returned or ():
+                    self._add(result)
                 return
             async for result in results:
-                self.results[self._current].append(self._copy(result))
+                self._add(result)
 
         return collect_async if step.is_async else collect
 

@@ -71,7 +71,7 @@ class _Shortcut(Pipeline):
             return self.finish(continuation)
         job.step = self.steps[step]
         await self.conclude(
-            continuation, job, piece, context, completed(made, error, self.offload, self.copy)
+            continuation, job, piece, context, completed(made, error, self.offload, self.shared)
         )
         if continuation.error is None:
             await Pipeline.attempt(self, job)

@@ -1,12 +1,14 @@
 """The careful path: one item through a node's steps, in a way that can stop and go on at any step."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from streamproc.model.context import Context
 from streamproc.model.copies import copied, only_reads
+from streamproc.model.errors import ItemError
 from streamproc.model.records import CARRIED, Outcome, Record
 from streamproc.resilience.evidence import Answers
 from streamproc.resilience.policy import Policy
@@ -15,7 +17,8 @@ from streamproc.runtime.core.items import FILTERED, PROCESSED, UNDECODED, Contin
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import Operator
-from streamproc.runtime.operators.calls import Copy, Made, Offload, call
+from streamproc.runtime.core.spool import FEW, extended, gathered_writes
+from streamproc.runtime.operators.calls import Made, Offload, call
 from streamproc.topology.graph import MAIN
 from streamproc.topology.steps import Fallback, Step, as_step
 
@@ -36,7 +39,8 @@ class Pipeline(Operator):
         self.delivers = node.kind == "deliver"
         self.takes_record = [step.takes_record for step in self.steps]
         self.decoders = node.inlets.decoders(self.steps[0].input_type)
-        self.copy: Copy = partial(copied, shared=node.scope.resources.values())
+        self.shared = node.scope.resources.values()
+        self.copy: Callable[[Any], Any] = partial(copied, shared=self.shared)
         self.changes_input = [not only_reads(step.fn) for step in self.steps]
         options = node.plan.resilience
         self.gated = bool(options.breaker or options.rate_limit)
@@ -126,7 +130,9 @@ class Pipeline(Operator):
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> Made:
         try:
             if not job.abandoned:
-                made = await call(fn, arguments, is_async=step.is_async, offload=self.offload, copy=self.copy)
+                made = await call(
+                    fn, arguments, is_async=step.is_async, offload=self.offload, shared=self.shared
+                )
         except BaseException:
             if not job.timed_out:
                 raise
@@ -138,8 +144,7 @@ class Pipeline(Operator):
         piece = continuation.inputs[continuation.index]
         if type(piece) is not Record or piece.value is not None or self.takes_record[continuation.step]:
             return False
-        continuation.outputs.append(piece)
-        continuation.index += 1
+        self.pass_on(continuation, (piece,))
         return True
 
     def lend(self, continuation: Continuation, index: int) -> Any:
@@ -175,12 +180,25 @@ class Pipeline(Operator):
     def accept(self, continuation: Continuation, given: Any, results: Sequence[Any]) -> None:
         """The step has made these of its current input."""
         piece = continuation.inputs[continuation.index]
-        for result in results:
-            if result is not None:
-                continuation.outputs.append(_merged(piece, given, result))
-        continuation.index += 1
         if self.without_output[continuation.step] is PROCESSED:
             continuation.delivered = True
+        if len(outputs := continuation.outputs) + len(results) >= FEW:
+            merged = (_merged(piece, given, each) for each in results if each is not None)
+            return self.pass_on(continuation, merged)
+        for result in results:
+            if result is not None:
+                outputs.append(_merged(piece, given, result))
+        continuation.index += 1
+        return None
+
+    def pass_on(self, continuation: Continuation, pieces: Iterable[Any]) -> None:
+        """The current input is dealt with, and these are for the next step. Too many fail the item."""
+        try:
+            continuation.outputs = extended(continuation.outputs, pieces, self.shared)
+            continuation.index += 1
+        except ItemError as error:
+            continuation.fail(error, self.steps[continuation.step].name)
+            continuation.go_to(UNDECODED, [])
 
     async def dispose(self, continuation: Continuation, job: Attempt, error: BaseException) -> None:
         """Deal with an error as the step's `on_error` says."""
@@ -201,7 +219,7 @@ class Pipeline(Operator):
             return continuation.fail(second, "decode")
         piece = continuation.inputs[continuation.index]
         if disposition == "next":
-            continuation.outputs.append(piece)
+            return self.pass_on(continuation, (piece,))
         if not isinstance(disposition, Fallback) or step.kind != "item":
             continuation.index += 1
             return None
@@ -221,10 +239,12 @@ class Pipeline(Operator):
         item, emit = continuation.item, self.node.outputs.emit
         key_codec = self.node.inlets.of(item).key_codec
         carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
-        writes: list[Write] = []
         try:
-            for piece in continuation.inputs:
-                writes += emit(MAIN, piece, carried)
+            if len(pieces := continuation.inputs) == 1:
+                writes: Sequence[Write] = emit(MAIN, pieces[0], carried)
+            else:
+                made = chain.from_iterable(emit(MAIN, piece, carried) for piece in pieces)
+                writes = gathered_writes(made, item.partition.id, item.offset)
         except Exception as error:
             return continuation.fail(error, "encode")
         continuation.result = Result(Outcome.PROCESSED, writes)

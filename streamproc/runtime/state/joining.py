@@ -1,17 +1,18 @@
 """The operator of a join."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome
-from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
 from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.core.seams import BATCH_BYTES, Observer
+from streamproc.runtime.core.spool import gathered_writes, weight_of_writes
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
@@ -50,8 +51,9 @@ class Joining(WindowedOperator):
             if matches is None:
                 go.results.append(self.late(go, message, time, go.watermark))
             elif matches:
-                writes = [write for match in matches for write in self._emit(match)]
-                weight += sum(weight_of_row(row) for _, row in writes)
+                made = chain.from_iterable(map(self._emit, matches))
+                writes = gathered_writes(made, partition.id, message.offset())
+                weight += weight_of_writes(writes)
                 go.results.append(Result(Outcome.PROCESSED, writes))
             else:
                 go.results.append(PROCESSED)

@@ -21,12 +21,14 @@ from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.windowing import PartitionWatermark, Windowing
 from streamproc.topology.graph import LATE, MAIN
+from streamproc.windows.assigners import Sliding
 from streamproc.windows.event_time import EventTime
 from streamproc.windows.layout import Changes, check_sizes
 from streamproc.windows.values import StateError
 from streamproc.windows.watermarks import Mover
 
 _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
+_MOST_CHANGES: Final = 100_000  # In one pass, where an item changes each window that it is in.
 
 
 @dataclass
@@ -65,6 +67,9 @@ class WindowedOperator(Operator):
         # Refusing an item is better than a window whose result cannot be written.
         limits = (outlet.limit - _RESULT_ROOM for outlet in node.outputs.ports.get(MAIN, ()))
         self._entry_limit = min([self._manager.entry_limit, *limits])
+        window = routes.window_of(plan)
+        overlap = -(-window.size_ms // window.slide_ms) if isinstance(window, Sliding) else 1
+        self._longest_pass = _MOST_CHANGES // overlap
         self._reporter = LateReporter(node, task)
         # Closing changes what the manager then logs.
         self.hooks = [self._windowing, self._manager, self._reporter]
@@ -127,7 +132,7 @@ class WindowedOperator(Operator):
         self, partition: PartitionState, messages: Sequence[Message]
     ) -> tuple[list[Result], tuple[BaseException, str] | None]:
         """A failure spoils the draft, so the records before it go through again."""
-        failure = None
+        failure, messages = None, messages[: self._longest_pass]
         with suppress(_Gone):
             store, current = self._state_of(partition)
             while messages:

@@ -8,6 +8,7 @@ from typing import Any, Final
 from streamproc.metadata.extra import BUSY, FLUSHED
 from streamproc.model.envelope import Envelope
 from streamproc.model.errors import CodecUnavailable
+from streamproc.model.weights import ROW_BYTES
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.partition import PartitionState
@@ -81,6 +82,7 @@ class Windowing(CommitHook):
         self._writers = routes.writers_to(plan, node.plan)
         self._readers = watermark_readers(node)
         self._resume_at: float | None = None  # Set while a codec's registry is down.
+        self._closed_bytes = 0  # In this `run_once`, by all partitions together.
         self._may_hint = node.services.settings.until_done and not node.services.settings.flush
         self.watermarks: dict[int, PartitionWatermark] = {}
 
@@ -135,6 +137,7 @@ class Windowing(CommitHook):
         self._task.wake.set()
 
     def tick(self, now: float, *, held: bool) -> None:
+        self._closed_bytes = 0
         if self._resume_at is not None and now >= self._resume_at:
             self._resume_at = None
         for number, current in self.watermarks.items():
@@ -198,19 +201,22 @@ class Windowing(CommitHook):
         return f'source "{writer.name}"' if writer.node.kind == "source" else f"{topic}[{slowest[1]}]"
 
     def _close(self, number: int, current: PartitionWatermark) -> None:
-        store, weight, count = self._manager.stores[number], 0, 0
+        if self._closed_bytes > BATCH_BYTES:
+            return
+        store, count = self._manager.stores[number], 0
         stop = WINDOWS_END if current.flushing else window_prefix(current.time + 1)
         current.home.request_commit()
         for entry, stored in islice(store.scan(current.cursor, stop), _SLICE):
             try:
-                self._task.outbox.add(self._close_entry(store, entry, stored))
+                self._task.outbox.add(writes := self._close_entry(store, entry, stored))
             except CodecUnavailable as error:
                 self._node.log.warning('node "%s" waits to close a window: %s', self._node.name, error)
                 self._resume_at = self._node.clock.now() + CODEC_WAIT
                 break
             store.put(entry, ABSENT)
-            current.cursor, weight, count = entry, weight + len(stored), count + 1
-            if weight > BATCH_BYTES or count == _SLICE:
+            current.cursor, count = entry, count + 1
+            self._closed_bytes += (len(stored) + len(entry) + ROW_BYTES) * (len(writes) or 1)
+            if self._closed_bytes > BATCH_BYTES or count == _SLICE:
                 break
         else:
             current.closing = False

@@ -9,6 +9,7 @@ from streamproc.runtime.core.items import Continuation, Result, Status, Write
 from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.core.spool import Writes
 from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.operators.pipeline import goes_on, timeout_error
 from streamproc.runtime.task.dispatch import Dispatcher
@@ -51,6 +52,10 @@ class Collector:
     def collect(self, now: float) -> None:
         finished = self._executor.finished
         for _ in range(len(finished)):
+            if self._task.outbox.full:  # The rest goes into the next transaction.
+                self._task.outbox.urgent = True
+                self._task.wake.set()
+                break
             job = finished.popleft()
             self.collected += 1
             if job.release:
@@ -161,17 +166,22 @@ class Collector:
 
     def _take_mixed(self, partition: PartitionState, results: list[Row | Result]) -> None:
         writes: list[Write] = []
-        topic, outcomes = self._operator.topic, []
+        topic, outbox, outcomes = self._operator.topic, self._task.outbox, []
         for result in results:
             if type(result) is Result:
                 if result.apply:
                     result.apply()
-                writes += result.writes
+                if type(result.writes) is Writes:
+                    outbox.add(writes)
+                    outbox.add(result.writes)
+                    writes = []
+                else:
+                    writes += result.writes
                 outcomes.append(result.outcome)
             else:
                 writes.append((topic, cast("Row", result)))
                 outcomes.append(Outcome.PROCESSED)
-        self._task.outbox.add(writes)
+        outbox.add(writes)
         partition.count(outcomes)
 
     def _time_out(self, now: float, timeout: float) -> None:

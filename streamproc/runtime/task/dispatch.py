@@ -175,6 +175,8 @@ class Dispatcher:
                 self._task.wake.set()
             elif partition.detector.is_poison_pill(item.offset):
                 self._fail_poison_pill(item, now)
+            elif item.offset in partition.refused:
+                self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
             elif fast and self._suits_a_batch(partition, message):
                 break
             elif schedule.enter(item, now):
@@ -189,22 +191,25 @@ class Dispatcher:
         return not (
             partition.window.is_inherited(message.offset())
             or message.offset() in partition.attempts
+            or message.offset() in partition.refused
             or self._schedule.ordering_key_of(message) in partition.key_queues.queues
         )
 
-    def _fail_poison_pill(self, item: Item, now: float) -> None:
+    def _fail_unrun(self, item: Item, error: ItemError, stage: str, now: float) -> None:
         self._schedule.enter(item, now)
         continuation = Continuation(item)
-        continuation.fail(
-            ItemError("the process died each time that it ran this item", code="killed"), "process"
-        )
+        continuation.fail(error, stage)
         self._failures.handle([continuation], now)
+
+    def _fail_poison_pill(self, item: Item, now: float) -> None:
+        error = ItemError("the process died each time that it ran this item", code="killed")
+        self._fail_unrun(item, error, "process", now)
         if item.status is not Status.READY:  # That would be the node's failure, and the verdict stands.
             self._isolation.pill_found()
 
     def _start_batch(self, partition: PartitionState, now: float, length: int) -> int:
         messages = partition.backlog[:length]
-        if partition.key_queues.queues or partition.attempts:
+        if partition.key_queues.queues or partition.attempts or partition.refused:
             messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
         while messages and not partition.window.has_room_for(messages[-1].offset()):
             del messages[len(messages) // 2 :]

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Final
 
-from streamproc.broker.interface import BrokerUnavailable, Fetched, WriteFailed
+from streamproc.broker.interface import BrokerUnavailable, Fetched, TransactionExpired, WriteFailed
 from streamproc.metadata.deployment import read_reports
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint, Suspicion
 from streamproc.progress.poison_pills import has_survivor
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item
+from streamproc.runtime.core.outbox import Bulk
 from streamproc.runtime.core.partition import KeyQueues, PartitionState
 from streamproc.runtime.task import positions
 
@@ -25,7 +26,10 @@ _RENEW_SECONDS = 30.0
 
 
 class GroupMember:
-    """`drain` lets the calls for departing partitions finish, and `forget` gives up a partition's items."""
+    """`drain` lets the calls for departing partitions finish, and `forget` gives up a partition's items.
+
+    `expired` hears what bulk outputs a transaction held that has run out of time.
+    """
 
     def __init__(
         self,
@@ -34,12 +38,14 @@ class GroupMember:
         *,
         drain: Callable[[Collection[PartitionState]], None],
         forget: Callable[[PartitionState], None],
+        expired: Callable[[Sequence[Bulk]], None],
     ) -> None:
         services, layout = node.services, node.layout
         self._node = node
         self._task = task
         self._drain = drain
         self._forget = forget
+        self._expired = expired
         self._key_queues: defaultdict[Hashable, KeyQueues[Item]] = defaultdict(KeyQueues)
         self._owned: set[Partition] = set()  # They are all open, unless it is `broken`.
         self._committed_at = 0.0
@@ -136,6 +142,8 @@ class GroupMember:
         self._node.log.warning(
             'node "%s" goes back to its checkpoint, and loses nothing: %s', self._node.name, error
         )
+        if isinstance(error, TransactionExpired):
+            self._expired(self._task.outbox.bulks)
         self.discard(str(error))
         self.consumer.pause(self._owned)
         self._recover_at = self._node.monotonic() + self._pause

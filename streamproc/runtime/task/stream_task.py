@@ -9,6 +9,7 @@ from streamproc.model.errors import RecordsGone
 from streamproc.runtime.assembly import assemble
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, RecordBatch
+from streamproc.runtime.core.oversized import OversizedItems
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.core.services import Services
@@ -51,7 +52,8 @@ class StreamTask:
         self._health = CommitHealth(node, state)
         if services.has_topic_ids:
             hooks = [TopicWatch(node, state, lambda id: self.member.start_over(id)), *hooks]
-        state.hooks = [self._counts, self._health, *hooks]
+        self._oversized = OversizedItems(node, state)
+        state.hooks = [self._counts, self._oversized, self._health, *hooks]
         try:
             self._connect(operator, offload)
         except BaseException:
@@ -74,7 +76,7 @@ class StreamTask:
         )
         self.collector = Collector(*parts, self.dispatcher)
         self.member: GroupMember = GroupMember(
-            node, state, drain=self._finish_calls, forget=self.collector.drop
+            node, state, drain=self._finish_calls, forget=self.collector.drop, expired=self._oversized.expired
         )
         self.intake = Intake(node, state, self.member)
 
