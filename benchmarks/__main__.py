@@ -5,6 +5,7 @@ import compileall
 import os
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
@@ -29,13 +30,16 @@ def main() -> int:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="streamproc-bench-")))
         bench = Bench(*_services(stack, folder), folder, arguments.scale, arguments.rounds)
+        stack.callback(lambda: bench.delete(*bench.shared_topics))
         for name in arguments.names or known:
+            began = time.monotonic()
             try:
                 for target in import_module(f"benchmarks.{name}").measure(bench):
                     print(f"=> {target}", flush=True)
                     met &= target.met
             finally:
                 bench.delete(*bench.topics)
+            print(f"{name} took {time.monotonic() - began:.0f} s", flush=True)
     return 0 if met else 1
 
 

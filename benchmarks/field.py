@@ -16,7 +16,7 @@ def streamproc(work: Work, name: str, target: str) -> Sequence[str]:
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    full, part, small = W1(bench), W1(bench, 300_000), W1(bench, 50_000)
+    full, part, small = bench.shared(W1), W1(bench, 300_000), W1(bench, 50_000)
     entries = {
         "streamproc": (streamproc, full),
         "Quix Streams": (peer(python_peer("quix"), "w1"), part),

@@ -12,13 +12,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 PROGRAMS = Path(__file__).parent / "programs"
+
+T = TypeVar("T")
 
 
 class WrongOutput(Exception):
@@ -63,7 +65,18 @@ class Bench:
     folder: Path  # Deleted afterwards.
     scale: float = 1.0
     rounds: int = 5
-    topics: list[str] = field(default_factory=list)  # Those to delete afterwards.
+    topics: list[str] = field(default_factory=list)  # Those to delete after this benchmark.
+    shared_topics: list[str] = field(default_factory=list)  # Those to delete after the last one.
+    _shared: dict[object, object] = field(default_factory=dict)
+
+    def shared(self, make: Callable[..., T], *arguments: object) -> T:
+        """`make(bench, *arguments)`, once in a run. It is for inputs, and its topics are kept."""
+        if (make, arguments) not in self._shared:
+            before = len(self.topics)
+            self._shared[make, arguments] = make(self, *arguments)
+            self.shared_topics += self.topics[before:]
+            del self.topics[before:]
+        return cast(T, self._shared[make, arguments])
 
     def size(self, full: int) -> int:
         return max(int(full * self.scale), 1)

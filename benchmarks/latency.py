@@ -15,7 +15,7 @@ SECONDS = 4
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    rate = W1(bench).bare()["records/s"] / 2
+    rate = bench.shared(W1).bare()["records/s"] / 2
 
     def run(program: Callable[[Hop], Sequence[str]]) -> Figures:
         hop = Hop(bench)

@@ -20,7 +20,7 @@ EVERY = 100
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    work = W1(bench)
+    work = bench.shared(W1)
     medians = bench.compare(
         "W1 with telemetry",
         {

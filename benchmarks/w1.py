@@ -25,6 +25,8 @@ def order(number: int, cents: int) -> bytes:
 class W1:
     """The input, and ways to run a program on it. Other benchmarks use it too."""
 
+    outputs: Sequence[str] = ("",)
+
     def __init__(self, bench: Bench, records: int = RECORDS, partitions: int = PARTITIONS) -> None:
         self.bench = bench
         self.records = bench.size(records)
@@ -73,7 +75,7 @@ class W1:
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    work = W1(bench)
+    work = bench.shared(W1)
     plain = bench.compare("W1", {"bare loop": work.bare, "streamproc": work.streamproc})
     yield Target("W1, share of the bare loop's throughput", _ratio(plain), at_least=0.85)
 

@@ -8,7 +8,7 @@ from benchmarks.w1 import W1
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    work = W1(bench)
+    work = bench.shared(W1)
     contenders = {
         "bare loop": partial(work.bare, typed=True),
         "streamproc": partial(work.streamproc, typed=1),

@@ -19,6 +19,8 @@ FIRST_MS = 1_700_000_040_000  # A window's start.
 class W3:
     """The input ends with a later record for each key, because Bytewax keeps a watermark for each."""
 
+    outputs: Sequence[str] = ("",)
+
     def __init__(self, bench: Bench, records: int = RECORDS, keys: int = KEYS) -> None:
         self.bench = bench
         self.partitions = PARTITIONS
@@ -58,7 +60,7 @@ def counting(program: Sequence[str]) -> Contender:
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    full, part = W3(bench), W3(bench, 300_000)
+    full, part = bench.shared(W3), W3(bench, 300_000)
     entries = {
         "streamproc": (streamproc, full),
         "Quix Streams": (counting(python_peer("quix")), part),

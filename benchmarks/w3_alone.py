@@ -8,6 +8,6 @@ from benchmarks.w3 import W3, streamproc
 
 
 def measure(bench: Bench) -> Iterator[Target]:
-    work = W3(bench)
+    work = bench.shared(W3)
     medians = bench.compare("W3", {"streamproc": lambda: per_record(run(streamproc, work), work.records)})
     yield Target("W3, µs of CPU for each record", medians["streamproc"]["µs CPU/record"])

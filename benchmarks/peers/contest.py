@@ -1,6 +1,7 @@
 """Compares programs whose speeds are too far apart for one size of input to suit them all."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Protocol
 
@@ -9,17 +10,30 @@ from confluent_kafka.admin import AdminClient
 
 from benchmarks.harness import Bench, Figures, Usage, per_record
 
+WHOLE = "records/s with start-up"
+
 
 class Work(Protocol):
-    bench: Bench
-    source: str
-    records: int
-    partitions: int
+    @property
+    def bench(self) -> Bench: ...
 
-    def check(self, topic: str) -> None: ...
+    @property
+    def source(self) -> str: ...
+
+    @property
+    def records(self) -> int: ...
+
+    @property
+    def partitions(self) -> int: ...
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """Each output topic's name is the target followed by one of these."""
+
+    def check(self, target: str, /) -> None: ...
 
 
-# Given the work, a name for its group and an output topic.
+# Given the work, a name for its group and the target.
 Contender = Callable[[Work, str, str], Sequence[str]]
 
 
@@ -44,7 +58,8 @@ def contest(title: str, tiny: Work, entries: Mapping[str, tuple[Contender, Work]
         net = Usage(whole.seconds - overhead.seconds, whole.cpu_seconds - overhead.cpu_seconds, whole.peak_mb)
         if net.seconds <= 0:
             raise SystemExit(f"{title}: a run took no longer than starting and stopping; raise --scale")
-        return {**per_record(net, work.records - tiny.records), "s to start and stop": overhead.seconds}
+        start_up = {"s to start and stop": overhead.seconds, WHOLE: work.records / whole.seconds}
+        return {**per_record(net, work.records - tiny.records), **start_up}
 
     runs = {
         f"{name}, {work.records:,} records": partial(net_of, overhead_of(contender), contender, work)
@@ -53,11 +68,33 @@ def contest(title: str, tiny: Work, entries: Mapping[str, tuple[Contender, Work]
     return dict(zip(entries, tiny.bench.compare(title, runs).values(), strict=True))
 
 
+def whole_processes(title: str, entries: Mapping[str, tuple[Contender, Work]]) -> dict[str, Figures]:
+    """Start-up is included, so the works have to be of one size."""
+
+    def figures(contender: Contender, work: Work) -> Figures:
+        return per_record(run(contender, work), work.records)
+
+    _, work = next(iter(entries.values()))
+    runs = {name: partial(figures, *entry) for name, entry in entries.items()}
+    return work.bench.compare(f"{title}, {work.records:,} records", runs)
+
+
 def run(contender: Contender, work: Work) -> Usage:
-    bench = work.bench
-    name, target = bench.name(), bench.topic(work.partitions)
-    usage = bench.timed(contender(work, name, target), cwd=bench.folder)
-    work.check(target)
-    made = AdminClient({"bootstrap.servers": bench.brokers}).list_topics(timeout=10).topics
-    bench.delete(target, *(topic for topic in made if name in topic))
+    with with_outputs(work) as (name, target):
+        usage = work.bench.timed(contender(work, name, target), cwd=work.bench.folder)
+        work.check(target)
     return usage
+
+
+@contextmanager
+def with_outputs(work: Work) -> Iterator[tuple[str, str]]:
+    """A name and a target for one run. Afterwards the topics that have either in their names are deleted."""
+    bench = work.bench
+    name, target = bench.name(), bench.name()
+    for output in work.outputs:
+        bench.topic(work.partitions, target + output)
+    try:
+        yield name, target
+    finally:
+        made = AdminClient({"bootstrap.servers": bench.brokers}).list_topics(timeout=10).topics
+        bench.delete(*(topic for topic in made if name in topic or target in topic))

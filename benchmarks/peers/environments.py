@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from benchmarks.harness import PROGRAMS
 from localservices.locks import locked
 from localservices.system import require
 
@@ -24,7 +25,8 @@ def python_peer(name: str) -> list[str]:
         subprocess.run([*pip, "install", "--no-deps", "-r", pins], check=True)
 
     folder = _installed(name, [pins], install)
-    return [str(folder / "bin" / "python"), str(HERE / "programs" / f"{name}_jobs.py")]
+    program = [str(folder / "bin" / "python"), str(HERE / "programs" / f"{name}_jobs.py")]
+    return ["env", f"PYTHONPATH={PROGRAMS}", *program]  # For W4's steps.
 
 
 def kafka_streams() -> list[str]:

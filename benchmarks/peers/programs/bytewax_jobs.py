@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""W1 and W3 in Bytewax, with recovery on, because without it a restart begins from nothing."""
+"""W1, W3 and W4 in Bytewax, with recovery on, because without it a restart begins from nothing."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ from bytewax.dataflow import Dataflow
 from bytewax.operators.windowing import EventClock, TumblingWindower, fold_window
 from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
+from w4_logic import enrich, is_large, price, screen, validate
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -24,6 +25,21 @@ def add_cents(messages):
         order["cents"] += 1
         changed.append(KafkaSinkMessage(message.key, orjson.dumps(order)))
     return changed
+
+
+def process_orders(messages):
+    large, small, failed = (f"{job['target']}-{end}" for end in ("large", "small", "failed"))
+    results = []
+    for message in messages:
+        try:
+            order = screen(enrich(price(validate(orjson.loads(message.value)))))
+        except ValueError as error:
+            results.append(KafkaSinkMessage(message.key, message.value, failed, [("error", repr(error))]))
+        else:
+            if order is not None:
+                topic = large if is_large(order) else small
+                results.append(KafkaSinkMessage(message.key, orjson.dumps(order), topic))
+    return results
 
 
 def decode(messages):
@@ -62,7 +78,10 @@ source = KafkaSource(
 )
 flow = Dataflow("bench")
 read = op.input("read", flow, source)
-results = op.flat_map_batch("add_cents", read, add_cents) if job["job"] == "w1" else counts(read)
+if job["job"] == "w3":
+    results = counts(read)
+else:
+    results = op.flat_map_batch("process", read, add_cents if job["job"] == "w1" else process_orders)
 op.output("write", results, KafkaSink([job["brokers"]], job["target"], add_config=quiet))
 
 folder = Path(job["folder"])
