@@ -6,15 +6,17 @@ from dataclasses import replace
 from benchmarks.harness import Bench, Target
 from benchmarks.peers.contest import WHOLE, contest
 from benchmarks.peers.environments import python_peer
-from benchmarks.w4_work import ROUTED, bare_loop, orders, other, streamproc
+from benchmarks.w4_work import ROUTED, Failures, bare_loop, orders, other, streamproc
+
+TITLES: dict[Failures, str] = {
+    "dead_letter": "Every record dead-lettered",
+    "error_row": "Every record an error row",
+}
 
 
 def measure(bench: Bench) -> Iterator[Target]:
     outputs = (*ROUTED, "-kept")  # Those of all three programs.
-    for failures, title in (
-        ("dead_letter", "Every record dead-lettered"),
-        ("error_row", "Every record an error row"),
-    ):
+    for failures, title in TITLES.items():
         tiny, part, full = (
             replace(orders(bench, records, bad_one_in=1), failures=failures, outputs=outputs)
             for records in (1000, 40_000, 150_000)

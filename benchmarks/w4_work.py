@@ -21,6 +21,8 @@ _NOTE = "x" * 140
 _TIERS = ("gold", "silver", "bronze")
 _ERROR = "negative amount"
 
+Failures = Literal["dead_letter", "error_row"]
+
 
 @dataclass(frozen=True)
 class W4:
@@ -30,7 +32,7 @@ class W4:
     source: str
     records: int
     bad_one_in: int = 100  # 0 for none.
-    failures: Literal["dead_letter", "error_row"] = "dead_letter"
+    failures: Failures = "dead_letter"
     partitions: int = PARTITIONS
     outputs: Sequence[str] = ROUTED
 
