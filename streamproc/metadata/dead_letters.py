@@ -3,6 +3,7 @@
 import sys
 import traceback
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from types import CodeType, TracebackType
 from typing import Final, Self, cast
@@ -69,23 +70,21 @@ class DeadLetter:
         topic, partition, offset, timestamp = self.origin
         headers: Headers = [
             *self.headers,
-            ("__connect.errors.topic", topic.encode()),
-            ("__connect.errors.partition", b"%d" % partition),
+            *_partition_headers(topic, partition),
             ("__connect.errors.offset", b"%d" % offset),
-            ("__connect.errors.exception.class.name", self.error_type.encode()),
-            ("__connect.errors.exception.message", self.error_message.encode()),
-            ("__connect.errors.exception.stacktrace", self.stacktrace.encode()),
-            ("__streamproc.errors.topology", self.topology.encode()),
-            ("__streamproc.errors.node", self.node.encode()),
-            ("__streamproc.errors.step", self.step.encode()),
-            ("__streamproc.errors.attempts", b"%d" % self.attempts),
+            *_failure_headers(
+                self.error_type,
+                self.error_message,
+                self.stacktrace,
+                self.topology,
+                self.node,
+                self.step,
+                self.attempts,
+            ),
             ("__streamproc.errors.time", orjson.dumps(float(self.time))),
             ("__streamproc.errors.correlation_id", self.correlation_id.encode()),
             ("__streamproc.errors.timestamp", b"%d" % timestamp),
-            ("__streamproc.errors.envelope", orjson.dumps(self.envelope) if self.envelope else b"{}"),
-            # The input's own headers may have these very names, if it came from a dead-letter topic.
-            ("__streamproc.errors.input_headers", b"%d" % len(self.headers)),
-            ("__streamproc.errors.version", b"%d" % VERSION),
+            *_closing_headers(orjson.dumps(self.envelope) if self.envelope else b"{}", len(self.headers)),
         ]
         return self.value, self.key, int(self.time * 1000), headers
 
@@ -138,6 +137,43 @@ class DeadLetter:
             envelope.pop("unreadable", None)
         value = self.value if corrected is None else corrected
         return value, self.key, max(self.origin.timestamp, 0), seal(envelope, self.headers)
+
+
+# Letters share the headers that they have in common. Making and collecting them anew is slow.
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def _partition_headers(topic: str, partition: int) -> Headers:
+    return _encoded(_CONNECT, {"topic": topic, "partition": partition})
+
+
+@lru_cache(maxsize=32)
+def _failure_headers(
+    kind: str, message: str, stacktrace: str, topology: str, node: str, step: str, attempts: int
+) -> Headers:
+    return [
+        ("__connect.errors.exception.class.name", kind.encode()),
+        ("__connect.errors.exception.message", message.encode()),
+        ("__connect.errors.exception.stacktrace", stacktrace.encode()),
+        *_step_headers(topology, node, step, attempts),
+    ]
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def _step_headers(topology: str, node: str, step: str, attempts: int) -> Headers:
+    return _encoded(_OURS, {"topology": topology, "node": node, "step": step, "attempts": attempts})
+
+
+@lru_cache(maxsize=32)
+def _closing_headers(envelope: bytes, input_headers: int) -> Headers:
+    # The input's own headers may have our very names, if it came from a dead-letter topic.
+    return _encoded(
+        _OURS, {"envelope": envelope.decode(), "input_headers": input_headers, "version": VERSION}
+    )
+
+
+def _encoded(prefix: str, values: dict[str, object]) -> Headers:
+    return [(prefix + name, str(value).encode()) for name, value in values.items()]
 
 
 def error_texts(error: BaseException) -> tuple[str, str, str]:

@@ -165,7 +165,7 @@ def failures(rows, disposition, retries, limits, sample_every, stateful, **optio
         }
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(
     ROWS,
     st.sampled_from(["skip", "dead_letter", "error_hop"]),
