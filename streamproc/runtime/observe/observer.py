@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from operator import methodcaller
-from typing import TYPE_CHECKING, Final, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from streamproc.model.envelope import ENVELOPE, is_watermark
@@ -23,8 +22,6 @@ from streamproc.windows.layout import Entries
 
 if TYPE_CHECKING:
     from streamproc.runtime.observe.spans import Spans
-
-_HEADERS: Final = methodcaller("headers")
 
 
 class _Picks(NamedTuple):
@@ -68,8 +65,9 @@ class SampledItems(CommitHook):
             found.update(self.recorder.sampler.among(partition.id, messages))
         if spans and spans.roots and not partition.own:
             found.update(spans.roots.among(partition.id, messages))
-        if (partition.own or spans) and any(map(_HEADERS, messages)):
-            headers = enumerate(map(_HEADERS, messages))
+        headers_of = type(messages[0]).headers  # They are all of one class.
+        if (partition.own or spans) and any(map(headers_of, messages)):
+            headers = enumerate(map(headers_of, messages))
             found.update(index for index, each in headers if each and self._may_concern(each))
         self._picks[batch] = _Picks(sorted(found, reverse=True), self._node.clock.now(), time.time_ns())
         return sorted(found)

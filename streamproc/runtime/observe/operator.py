@@ -1,7 +1,7 @@
 """A node's operator, with its sampled items timed and run inside their spans."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from streamproc.model.errors import ItemError, describe
@@ -83,17 +83,9 @@ class ObservedOperator(Operator):
             self._inner.process_batch(batch, part)
         return len(batch.results) == stop and not batch.stopped and batch.weight < BATCH_BYTES
 
-    @contextmanager
-    def _inside(self, visit: Visit | None) -> Iterator[None]:
+    def _inside(self, visit: Visit | None) -> AbstractContextManager[object]:
         spans = self._observer.spans
-        if not (spans and visit and visit.span):
-            yield
-            return
-        token = spans.activate(visit.span)
-        try:
-            yield
-        finally:
-            spans.deactivate(token)
+        return spans.current(visit.span) if spans and visit and visit.span else nullcontext()
 
     def _find_contributors(
         self, continuations: Sequence[Continuation], visits: dict[Continuation, Visit]

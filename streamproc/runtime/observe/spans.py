@@ -27,7 +27,22 @@ _FAILURES: Final = (Outcome.SKIPPED, Outcome.ERROR_ROW, Outcome.DEAD_LETTERED)
 _TEXT_BYTES: Final = 256
 
 
+class _Current:
+    """While it is entered, a step's own spans nest under this one."""
+
+    def __init__(self, span: Span) -> None:
+        self._context = trace.set_span_in_context(span)
+
+    def __enter__(self) -> None:
+        self._token = context.attach(self._context)
+
+    def __exit__(self, *_: object) -> None:
+        context.detach(self._token)
+
+
 class Spans:
+    current = _Current
+
     def __init__(self, node: NodeContext, tracing: Tracing) -> None:
         self._tracing = tracing
         self._limits = {each.edge.topic: each.limit for port in node.outputs.ports.values() for each in port}
@@ -50,7 +65,8 @@ class Spans:
 
     def begin(self, item: Item, start_ns: int | None) -> Span:
         partition = item.partition.id
-        attributes: dict[str, Any] = self._process | {
+        attributes: dict[str, Any] = {
+            **self._process,
             "messaging.destination.name": partition.topic,
             "messaging.destination.partition.id": str(partition.number),
             "messaging.kafka.offset": item.offset,
@@ -64,12 +80,6 @@ class Spans:
         return self._tracing.tracer.start_span(
             f"process {partition.topic}", parent, SpanKind.CONSUMER, attributes, start_time=start_ns
         )
-
-    def activate(self, span: Span) -> Any:
-        """Until `deactivate`, a step's own spans nest under it."""
-        return context.attach(trace.set_span_in_context(span))
-
-    deactivate = staticmethod(context.detach)
 
     def attempt_failed(self, span: Span, error: BaseException, at_ns: int | None) -> None:
         kind, message, stack = error_texts(error)
