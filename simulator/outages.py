@@ -21,7 +21,7 @@ _STREAMS: Final = {"quiet": (KEYS, 4.0), "hot key": (KEYS[:1], 0.2), "steady": (
 CASES: Final = list(product(_STREAMS, ORDERS, CONCURRENCIES, RETRIES))
 _STRIDE: Final = 41  # It shares no factor with their number, so any few scenarios vary every option.
 
-_OUTAGE_SECONDS: Final = (0.1, 0.5, 2, 10)
+_OUTAGE_SECONDS: Final = (0.1, 0.5, 2, 8)
 _CATCH_UP_SECONDS: Final = 60
 _PROMPT_SECONDS: Final = 10  # With five other items a second.
 
@@ -58,7 +58,8 @@ class Outages(Scenario):
         self.scheduler.wait(chance.choice([0, 0.05, 0.3]) * chance.random())
         self._call.go_down(seconds := chance.choice(_OUTAGE_SECONDS))
         self.scheduler.note(f"FAULT: an outage of {seconds} s")
-        self._flow(seconds * chance.choice([0, 0.5, 1.2]))
+        self._flow(flowing := seconds * chance.choice([0, 0.5, 1.2]))
+        self.scheduler.wait(max(seconds - flowing, 0))
 
     def _flow(self, seconds: float) -> None:
         (keys, pause), end = _STREAMS[self._stream], self.scheduler.now + seconds
