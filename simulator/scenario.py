@@ -12,6 +12,7 @@ from simulator.kafka.cluster import Cluster, Settings
 from simulator.stages.ends import Entry
 from simulator.stages.stage import Stage
 from simulator.stand_ins import World, standing_in
+from simulator.traffic import Traffic
 from simulator.workers import GRACE, Workers
 from simulator.world.redis import Redis
 from simulator.world.scheduler import Scheduler
@@ -78,11 +79,12 @@ class Scenario:
         digest = scheduler.history.digest()
         return Report(problems, struck, items, self.output_count(), amid_faults, scheduler.now, digest)
 
-    def all_done(self, seconds: float, send: Callable[[], object] = lambda: None) -> list[str]:
+    def all_done(self, seconds: float, closing: Sequence[Traffic] = ()) -> list[str]:
         """Waits until no stage has a complaint, and otherwise returns those that are left after that long."""
         deadline, pause = self.scheduler.now + seconds, 1.5
         while True:
-            send()
+            for traffic in closing:
+                traffic.send_last()
             self.scheduler.wait(pause)
             problems = self.scheduler.problems or list(self._audit())
             if not problems or self.scheduler.problems or self.scheduler.now > deadline:
@@ -110,7 +112,7 @@ class Scenario:
     def _recover(self) -> list[str]:
         """Work has to go on by itself, with the workers as the faults have left them."""
         self.scheduler.note("the faults are over")
-        return self.all_done(_RECOVERY_SECONDS, lambda: [traffic.send_last() for traffic in self.traffic])
+        return self.all_done(_RECOVERY_SECONDS, self.traffic)
 
     def _stop(self) -> list[str]:
         """Nothing may change as the workers stop. Then a last one may flush the windows."""
