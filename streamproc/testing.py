@@ -2,7 +2,6 @@
 
 import time
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -14,8 +13,9 @@ from streamproc.broker.sqlite import SqliteBroker
 from streamproc.connectors.codecs import JSON, Codec, TextCodec
 from streamproc.fleet import open_fleet
 from streamproc.metadata import control
+from streamproc.metadata.counts import read_counts
 from streamproc.metadata.dead_letters import DeadLetter
-from streamproc.metadata.provision import partitions_of, read_checkpoints
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
@@ -141,10 +141,7 @@ class Driver:
 
     def counts(self, node: str) -> dict[str, int]:
         """The node's committed accounting, with the names that `status` uses."""
-        layout = self._plan.layout.node(node)
-        partitions = partitions_of(layout.topics, self._services.partition_counts)
-        checkpoints = read_checkpoints(self._broker, layout, partitions).values()
-        counts: Counter[Outcome] = sum((Counter(each.counts) for each in checkpoints), Counter())
+        counts = read_counts(self._broker, self._plan.layout)[self._plan.layout.node(node).name]
         return {"read": counts.total(), **{outcome.value: counts[outcome] for outcome in Outcome}}
 
     def suspects(self, node: str) -> int:
@@ -201,8 +198,9 @@ class Driver:
                 task.run_once(0)
                 self._check(task)
             activity = [
-                (task.intake.fetches, task.collector.collected, task.member.commits, task.supervisor.phase)
+                (task.intake.fetches, task.member.commits, each.collector.collected, each.supervisor.phase)
                 for task in self._tasks
+                for each in task.processors
             ]
             quiet_rounds += 1
             if activity != seen:

@@ -33,6 +33,10 @@ def check(settings: Settings, file: str) -> None:
     layout = settings.plan(file).layout
     names = ", ".join(node.name for node in layout.nodes)
     say(f'topology "{layout.name}" is valid, with {plural(len(layout.nodes), "node")}: {names}')
+    for head, stages in layout.chains().items():
+        say(f"chain: {', '.join([head, *stages])}")
+    for name, reason in layout.hop_reasons().items():
+        say(f'"{name}" is in no chain, as {reason}')
 
 
 @click.command()
@@ -41,7 +45,7 @@ def check(settings: Settings, file: str) -> None:
     "--format", "style", type=click.Choice(["mermaid", "dot"]), default="mermaid", show_default=True
 )
 def graph(settings: Settings, file: str | None, topology: str | None, style: str) -> None:
-    """Draw the topology, with its error hops in red.
+    """Draw the topology, with its error hops in red and a frame around each chain.
 
     \b
     Example:

@@ -13,8 +13,8 @@ from streamproc.broker.settings import Connection, open_broker
 from streamproc.cli.common import Settings, json_option, with_settings
 from streamproc.cli.output import print_json, print_table, say
 from streamproc.cli.worker import leave, work
+from streamproc.metadata.counts import read_counts
 from streamproc.model.records import Outcome
-from streamproc.ops.status import read_counts
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.telemetry.logs import LogSettings, writing_logs
 from streamproc.topology.layout import Layout

@@ -9,6 +9,7 @@ import orjson
 from streamproc.connectors.codecs import JSON, Codec, encoder
 from streamproc.connectors.registry_messages import is_message, to_message
 from streamproc.connectors.values.numbers import any_has_long_integer, decode_json
+from streamproc.connectors.values.writing import encode_json, encode_short_numbers
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Message
 
@@ -58,7 +59,16 @@ def for_batch(decode: Decoder, messages: Sequence[Message]) -> Decoder:
         return decode
     if any_has_long_integer([message.value() or b"" for message in messages]):
         return decode
-    return orjson.loads if decode is decode_json else lambda data: _mapping(orjson.loads(data))
+    return _unchecked(decode)
+
+
+def direct_handover(
+    encode: Callable[[Any], bytes], decode: Decoder
+) -> tuple[Callable[[Any], bytes], Decoder] | None:
+    """A quicker pair for bytes that go straight from one to the other. Its encoder may raise `TypeError`."""
+    if encode is not encode_json or (decode is not decode_json and decode is not _decode_mapping):
+        return None
+    return encode_short_numbers, _unchecked(decode)
 
 
 def arrival_checks(codec: Codec, readers: Iterable[tuple[str, Any]]) -> list[Check]:
@@ -114,6 +124,11 @@ def _with_other_fields(typed: Any, whole: Any) -> Any:
     if type(typed) is list and type(whole) is list and len(typed) == len(whole):
         return list(map(_with_other_fields, typed, whole))
     return typed
+
+
+def _unchecked(decode: Decoder) -> Decoder:
+    """For text that is known to have no integer past 64 bits."""
+    return orjson.loads if decode is decode_json else lambda data: _mapping(orjson.loads(data))
 
 
 def _decode_mapping(data: bytes) -> Any:

@@ -136,7 +136,8 @@ class DeadLetter:
         if corrected is not None:
             envelope.pop("unreadable", None)
         value = self.value if corrected is None else corrected
-        return value, self.key, max(self.origin.timestamp, 0), seal(envelope, self.headers)
+        timestamp = self.envelope.get("stage", {}).get("timestamp", self.origin.timestamp)
+        return value, self.key, max(timestamp, 0), seal(envelope, self.headers)
 
 
 # Letters share the headers that they have in common. Making and collecting them anew is slow.

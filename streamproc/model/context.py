@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from streamproc.model.envelope import Envelope
 from streamproc.model.errors import StreamprocError
-from streamproc.model.identity import first_appearance
+from streamproc.model.identity import first_appearance, ordinal_of, place_of
 from streamproc.model.records import Message, Partition
 
 if TYPE_CHECKING:
@@ -123,7 +123,8 @@ class Context:
     def logger(self) -> "logging.LoggerAdapter[logging.Logger]":
         where: dict[str, object] = {"topology": self._scope.topology, "node": self.node}
         if self._partition is not None and self._message is not None:
-            where |= {"partition": str(self._partition), "offset": self._message.offset()}
+            place = place_of(self._partition, self._message)
+            where |= {"partition": str(place.partition), "offset": place.offset}
         return logging.LoggerAdapter(self._scope.logger, where)
 
     @property
@@ -149,8 +150,12 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         """The same on every retry, restart and manual retry of this item in this node, renamed or not."""
-        first = first_appearance(*self._item(), self._envelope)
-        return f"{self._scope.topology}.{self._scope.key_name}:{first}"
+        partition, message = self._item()
+        first, ordinal = (
+            first_appearance(partition, message, self._envelope),
+            ordinal_of(message, self._envelope),
+        )
+        return f"{self._scope.topology}.{self._scope.key_name}:{first}{ordinal}"
 
     def spared_call(self) -> None:
         """Say that the step answers without its dependency, as from a cache.

@@ -26,6 +26,10 @@ class SideThread:
         self._unfinished = 0
         self._lock = threading.Lock()
 
+    @property
+    def unfinished(self) -> int:
+        return self._unfinished
+
     def submit(self, function: Callable[[], T]) -> Future[T]:
         """Never blocks. `on_done` is called on the side thread once the future is done."""
         future: Future[T] = Future()

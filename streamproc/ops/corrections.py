@@ -37,5 +37,7 @@ def corrected_value(target: Target, letter: DeadLetter, data: bytes, *, raw: boo
 
 def _codec(target: Target, letter: DeadLetter) -> Codec:
     inlets = target.plan.nodes[letter.node].inlets if target.plan else {}
-    inlet = inlets.get(letter.origin.topic)
-    return inlet.codec if inlet else codecs_of(target, letter.origin.topic)[0]
+    # A stage's letter names the record that its chain began with, and holds what the stage was handed.
+    topic = target.layout.node(letter.node).in_topic if "stage" in letter.envelope else letter.origin.topic
+    inlet = inlets.get(topic)
+    return inlet.codec if inlet else codecs_of(target, topic)[0]

@@ -1,6 +1,6 @@
 """A topology as boxes and arrows, and those as Mermaid or DOT text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
@@ -35,6 +35,8 @@ class Diagram:
     name: str
     boxes: Sequence[Box]  # Each stands after those that point to it.
     arrows: Sequence[Arrow]
+    chains: Mapping[Box, Sequence[Box]]  # Each head's stages.
+    hop_reasons: Mapping[str, str]  # Why a node is in no chain.
 
 
 def diagram_of(layout: Layout) -> Diagram:
@@ -50,18 +52,22 @@ def diagram_of(layout: Layout) -> Diagram:
         arrows += [Arrow(nodes[name], box, port) for name, port in node.upstream]
         arrows += [Arrow(box, Box(topic, TOPIC), port) for port, topic in node.outputs]
     boxes += [arrow.end for arrow in arrows]
-    return Diagram(layout.name, list(dict.fromkeys(boxes)), arrows)
+    chains = {nodes[head]: [nodes[name] for name in stages] for head, stages in layout.chains().items()}
+    return Diagram(layout.name, list(dict.fromkeys(boxes)), arrows, chains, layout.hop_reasons())
 
 
 def mermaid(diagram: Diagram) -> Iterator[str]:
     ids = _ids(diagram)
     yield "flowchart LR"
     for box, name in ids.items():
-        yield f'  {name}[("{box.name}")]' if box.kind == TOPIC else f'  {name}["{box.name}<br>({box.kind})"]'
+        label = "<br>".join([box.name, f"({box.kind})", *map(_entities, _remarks(diagram, box))])
+        yield f'  {name}[("{box.name}")]' if box.kind == TOPIC else f'  {name}["{label}"]'
+    for head, stages in diagram.chains.items():
+        yield f'  subgraph chain_{ids[head]} ["chain"]'
+        yield from (f"    {ids[box]}" for box in (head, *stages))
+        yield "  end"
     for number, arrow in enumerate(diagram.arrows):
-        # A branch's name may be any text, so all but letters and digits go as entity codes.
-        text = "".join(char if char.isalnum() or char == " " else f"#{ord(char)};" for char in arrow.label)
-        label = f'|"{text}"|' if text else ""
+        label = f'|"{_entities(arrow.label)}"|' if arrow.label else ""
         yield f"  {ids[arrow.start]} -->{label} {ids[arrow.end]}"
         if arrow.is_error_hop:
             yield f"  linkStyle {number} stroke:red,color:red"
@@ -72,13 +78,31 @@ def dot(diagram: Diagram) -> Iterator[str]:
     yield f'digraph "{diagram.name}" {{'
     yield "  rankdir=LR"
     for box, name in ids.items():
-        shape, label = ("cylinder", box.name) if box.kind == TOPIC else ("box", f"{box.name}\\n({box.kind})")
+        label = "\\n".join([box.name, f"({box.kind})", *map(_escaped, _remarks(diagram, box))])
+        shape, label = ("cylinder", box.name) if box.kind == TOPIC else ("box", label)
         yield f'  {name} [shape={shape}, label="{label}"]'
+    for head, stages in diagram.chains.items():
+        members = "; ".join(ids[box] for box in (head, *stages))
+        yield f'  subgraph cluster_{ids[head]} {{ label="chain"; {members} }}'
     for arrow in diagram.arrows:
-        label = arrow.label.replace("\\", "\\\\").replace('"', '\\"')
+        label = _escaped(arrow.label)
         colour = ", color=red, fontcolor=red" if arrow.is_error_hop else ""
         yield f'  {ids[arrow.start]} -> {ids[arrow.end]} [label="{label}"{colour}]'
     yield "}"
+
+
+def _remarks(diagram: Diagram, box: Box) -> list[str]:
+    reason = diagram.hop_reasons.get(box.name)
+    return [f"in no chain, as {inert(reason)}"] if reason else []
+
+
+def _entities(text: str) -> str:
+    """A branch's name may be any text, so all but letters and digits go as entity codes."""
+    return "".join(char if char.isalnum() or char == " " else f"#{ord(char)};" for char in text)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"')
 
 
 def _ids(diagram: Diagram) -> dict[Box, str]:

@@ -7,6 +7,7 @@ from streamproc.broker.interface import Fetched
 from streamproc.metadata import control
 from streamproc.metadata.dead_letters import DeadLetter, clip
 from streamproc.metadata.provision import partitions_of
+from streamproc.model.identity import stored_ordinal
 from streamproc.model.records import Partition
 from streamproc.ops.actions import ACTION_PREFIX
 from streamproc.ops.letter_index import AT_PLACE, LetterIndex
@@ -112,7 +113,7 @@ def _summary(node: str, partition: int, offset: int, letter: DeadLetter) -> Summ
         letter.error_type,
         clip(letter.error_message, _SUMMARY_BYTES),
         key,
-        str(letter.origin),
+        f"{letter.origin}{stored_ordinal(letter.envelope)}",
         letter.attempts,
         letter.manual_retries,
     )

@@ -1,7 +1,6 @@
 """How each node stands, from its checkpoints, the control topic and its workers' reports."""
 
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -9,11 +8,12 @@ from typing import Any, Final
 from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import ControlView, Entry
-from streamproc.metadata.provision import partitions_of, read_checkpoints
+from streamproc.metadata.counts import counts_in, read_all_checkpoints
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.target import Target
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.layout import NodeLayout
 
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.
 _LATE_NOTED_SECONDS: Final = 24 * 3600
@@ -59,6 +59,7 @@ class NodeStatus:
         return {
             "node": self.node.name,
             "kind": self.node.kind,
+            "chained_to": self.node.chained_to,
             "lag": self.lag,
             "blocked": self.blocked,
             "read": self.read,
@@ -95,15 +96,15 @@ class StatusReader:
         heard = sorted(reports.entries.items()) if reports else []
         workers = {name: each for name, each in heard if now - each["time"] < REPORT_LIFETIME}
         sizes = broker.partition_counts({topic for node in layout.nodes for topic in node.topics})
-        nodes = []
+        checkpoints = read_all_checkpoints(broker, layout, sizes)
+        counts, nodes = counts_in(layout, checkpoints), []
         for node in layout.nodes:
             partitions = partitions_of(node.topics, sizes)
-            checkpoints = read_checkpoints(broker, node, partitions) if partitions else {}
-            lag = _lag(broker, partitions, checkpoints) if partitions else 0
+            lag = _lag(broker, partitions, checkpoints[node.name]) if partitions else 0
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             held = steering.why_held(node.stored_name) if steering else None
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
-            nodes.append(NodeStatus(node, lag, _counts(checkpoints), held, said, late))
+            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:
@@ -120,23 +121,10 @@ class StatusReader:
         return self._views[number]
 
 
-def read_counts(broker: Broker, layout: Layout) -> dict[str, Mapping[Outcome, int]]:
-    """The accounting alone, which takes fewer calls than the whole status."""
-    sizes = broker.partition_counts({topic for node in layout.nodes for topic in node.topics})
-    return {
-        node.name: _counts(read_checkpoints(broker, node, partitions_of(node.topics, sizes)))
-        for node in layout.nodes
-    }
-
-
 def _report_of(node: NodeLayout, worker: Entry) -> Entry | None:
     """During a rollout, some workers know a renamed node by its old name."""
     report: Entry | None = worker["nodes"].get(node.name) or worker["nodes"].get(node.stored_name)
     return report
-
-
-def _counts(checkpoints: Mapping[Partition, Checkpoint]) -> Counter[Outcome]:
-    return sum((Counter(each.counts) for each in checkpoints.values()), Counter())
 
 
 def _lag(broker: Broker, partitions: list[Partition], checkpoints: Mapping[Partition, Checkpoint]) -> int:

@@ -3,16 +3,18 @@
 Features are imported only where they are used, which keeps a worker's start quick.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.seams import CommitHook, Observer, Operator
 from streamproc.runtime.event_time import routes
-from streamproc.runtime.executors.executor import Executor, ThreadExecutor
+from streamproc.runtime.executors.executor import ChainExecutor, Executor, ThreadExecutor
 from streamproc.runtime.operators.calls import Offload
+from streamproc.runtime.operators.following import Following, StageOperator
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
+from streamproc.topology.chains import shares_thread
 from streamproc.topology.state_specs import WINDOWED, AggregateSpec, LookupSpec, StateSpec
 
 if TYPE_CHECKING:
@@ -26,14 +28,17 @@ class Assembly(NamedTuple):
     observer: Observer | None
     executor: Executor
     offload: Offload
+    unobserved: Operator  # The operator itself, with nothing around it.
+    following: Following | None
 
 
-def assemble(node: NodeContext, task: TaskState) -> Assembly:
+def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOperator]) -> Assembly:
+    """`stages` has those that are chained behind it, by their `.in` topics."""
     plan = node.services.plan
     has_windows = any(each.kind in WINDOWED for each in plan.layout.nodes)
     timed = has_windows and node.kind not in WINDOWED and routes.leads_to_window(plan, node.plan)
     readers = routes.readers_of(plan, node.plan)
-    task.outbox.gathered = {each.layout.in_topic for each in readers if each.node.kind == "aggregate"}
+    task.outbox.gathered |= {each.layout.in_topic for each in readers if each.node.kind == "aggregate"}
     observer = _observer(node, task)
     hooks: list[CommitHook] = [*observer.hooks] if observer else []
     if node.kind == "source":
@@ -48,20 +53,28 @@ def assemble(node: NodeContext, task: TaskState) -> Assembly:
             from streamproc.runtime.error_limits import ErrorLimiter
 
             hooks.append(ErrorLimiter(node, task))
-        if timed:
+        if timed and not task.feeder:
             from streamproc.runtime.event_time.tracker import EventTimeTracker
 
             hooks.append(tracker := EventTimeTracker(node, task))
             operator = tracker.around(operator)
+    following = operator.following = inner.following = Following(node, stages) if node.plan.stages else None
+    if following and not following.takes_ordinary_outputs:
+        operator.has_fast_path = False  # Each item would end its batch.
+    executor, offload = _executor(node, task, operator)
+    if isinstance(inner, Pipeline):
+        inner.offload = offload
+    return Assembly(operator, hooks, observer, executor, offload, inner, following)
+
+
+def _executor(node: NodeContext, task: TaskState, operator: Operator) -> tuple[Executor, Offload]:
     arguments = node, operator, task.wake
     if not operator.is_async:
-        return Assembly(operator, hooks, observer, ThreadExecutor(*arguments), None)
+        return (ChainExecutor if shares_thread(node.plan) else ThreadExecutor)(*arguments), None
     from streamproc.runtime.executors.async_executor import AsyncExecutor
 
     executor = AsyncExecutor(*arguments)
-    if isinstance(inner, Pipeline):
-        inner.offload = executor.offload
-    return Assembly(operator, hooks, observer, executor, executor.offload)
+    return executor, executor.offload
 
 
 def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
@@ -80,7 +93,7 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
         from streamproc.runtime.operators.batches import BatchPipeline
 
         return BatchPipeline(node)
-    from streamproc.runtime.operators.fast_path import AsyncPipeline, FastPipeline
+    from streamproc.runtime.operators.item_steps import AsyncPipeline, FastPipeline
 
     return AsyncPipeline(node) if any(step.is_async for step in steps) else FastPipeline(node)
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from streamproc.model.errors import DefinitionError
+
+# Keys of a node's `details`, in a topology that uses chains. As fields they would change every fingerprint.
+CHAINED_TO: Final = "chained_to"
+KEEPS_HOP: Final = "keeps_hop"
 
 
 def control_topic(topology: str) -> str:
@@ -32,6 +36,11 @@ class NodeLayout:
     def stored_name(self) -> str:
         """What all stored data calls it. `renamed_from=` keeps this, so that a rename moves nothing."""
         return self.group.rpartition(".")[2]
+
+    @property
+    def chained_to(self) -> str | None:
+        """The head of the chain in which it is a stage."""
+        return self.details.get(CHAINED_TO)
 
     @property
     def in_topic(self) -> str:
@@ -78,6 +87,20 @@ class Layout:
                 return node
         known = ", ".join(node.name for node in self.nodes)
         raise DefinitionError(f'topology "{self.name}" has no node "{name}"; it has {known}')
+
+    def chains(self) -> dict[str, list[str]]:
+        """Each head's stages."""
+        stages: dict[str, list[str]] = {}
+        for node in self.nodes:
+            if node.chained_to:
+                stages.setdefault(node.chained_to, []).append(node.name)
+        return stages
+
+    def hop_reasons(self) -> dict[str, str]:
+        """Why each node is in no chain, if the topology asks for any."""
+        heads = self.chains()
+        kept = (node for node in self.nodes if KEEPS_HOP in node.details and node.name not in heads)
+        return {node.name: node.details[KEEPS_HOP] for node in kept}
 
     def writers_of(self, topic: str) -> list[NodeLayout]:
         """The nodes that write to one of the user's topics."""

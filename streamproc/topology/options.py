@@ -13,6 +13,7 @@ Order = Literal["key", "partition", "none"]
 
 
 class NodeKeywords(ResilienceKeywords, total=False):
+    chain: bool  # Run inside the task of the node before, with no hop through the broker.
     concurrency: int
     order: Order
     partitions: int  # Of the node's `.in` topic. By default, as many as its widest input has.
@@ -48,7 +49,14 @@ def _resources(resources: object, field: str) -> object:
     return resources
 
 
+def _flag(value: object, field: str) -> object:
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{field} must be True or False, not {value!r}")
+    return value
+
+
 _CHECKS: Final[Mapping[str, checks.Check]] = {
+    "chain": _flag,
     "concurrency": checks.count(1),
     "order": checks.one_of(Order),
     "partitions": checks.count(1),

@@ -1,64 +1,25 @@
 """Turns a graph into what the runtime runs: checked, with every default filled in."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from streamproc.connectors.codecs import Codec, codec_name, resolve_codec
-from streamproc.connectors.typed import Check, arrival_checks, decoder
-from streamproc.model.context import Resource, RunContext
+from streamproc.connectors.typed import arrival_checks, decoder
+from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.resilience.options import resolve
-from streamproc.resilience.policy import Policy, choose_policy
+from streamproc.resilience.policy import choose_policy
 from streamproc.resilience.settings import Resilience
 from streamproc.topology import checks
+from streamproc.topology.chains import chained
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
 from streamproc.topology.layout import Layout, NodeLayout
-from streamproc.topology.options import DEFAULTS, NodeKeywords, Order, resilience_of
+from streamproc.topology.node_plan import Edge as Edge
+from streamproc.topology.node_plan import Inlet as Inlet
+from streamproc.topology.node_plan import NodePlan as NodePlan
+from streamproc.topology.options import DEFAULTS, NodeKeywords, resilience_of
 from streamproc.topology.value_types import gets_typed_values, typed_readers
-
-
-@dataclass(frozen=True)
-class Inlet:
-    """A topic that a node reads."""
-
-    topic: str
-    codec: Codec
-    key_codec: Codec
-    user_topic: UserTopic | None  # None for the node's own `.in`.
-    ours: bool = False  # Another node may have written its records from typed values.
-
-
-@dataclass(frozen=True)
-class Edge:
-    """A topic that one of a node's ports writes to."""
-
-    topic: str
-    codec: Codec
-    key_codec: Codec
-    reader: str | None = None  # The node whose `.in` it is. None for a user's topic.
-    key: Callable[[Any], Any] | None = None
-    side: str | None = None
-    checks: Sequence[Check] = ()  # That a value will reach its typed readers as it is.
-
-
-@dataclass(frozen=True)
-class NodePlan:
-    node: Node
-    layout: NodeLayout
-    inlets: Mapping[str, Inlet]  # By topic.
-    edges: Mapping[str, Sequence[Edge]]  # By port.
-    resilience: Resilience
-    policy: Policy
-    concurrency: int
-    order: Order
-    max_buffer_bytes: int
-    resources: Sequence[Resource[Any]]
-    dead_letter_sink: Callable[..., object] | None
-
-    @property
-    def name(self) -> str:
-        return self.node.name
 
 
 @dataclass(frozen=True)
@@ -80,7 +41,7 @@ def make_plan(graph: Graph, context: RunContext) -> Plan:
             problems += [f'node "{node.name}": {problem}' for problem in error.problems]
     if problems:
         raise DefinitionError(*problems)
-    nodes = {node.name: plans[node.name] for node in checks.in_order(graph)}
+    nodes = chained(graph, {node.name: plans[node.name] for node in checks.in_order(graph)})
     layout = Layout(
         graph.name,
         [plan.layout for plan in nodes.values()],

@@ -65,13 +65,23 @@ class Step:
 
     @property
     def output_type(self) -> Any:
+        return _without_none(_inside_record(self._result_type()))
+
+    @property
+    def returns_record(self) -> bool:
+        """Whether its annotation says that it may set a key."""
+        result = self._result_type()
+        return any(map(_is_record, get_args(result) if _is_union(result) else [result]))
+
+    def _result_type(self) -> Any:
+        """Of one result."""
         try:
             returned = _without_none(annotation_of(self.fn, "return"))
         except DefinitionError:
             return Any
         if get_origin(returned) in (_MANY if self.kind != "item" else (*_STREAMS, abc.AsyncGenerator)):
-            returned = _without_none((get_args(returned) or (Any,))[0])
-        return _without_none(_inside_record(returned))
+            return _without_none((get_args(returned) or (Any,))[0])
+        return returned
 
     def _parameter_type(self) -> Any:
         annotation = annotation_of(self.fn, 0)
@@ -181,7 +191,11 @@ def _inside_record(annotation: Any) -> Any:
     return (get_args(annotation) or (Any,))[0] if _is_record(annotation) else annotation
 
 
+def _is_union(annotation: Any) -> bool:
+    return get_origin(annotation) in (UnionType, typing.Union)
+
+
 def _without_none(annotation: Any) -> Any:
-    if get_origin(annotation) in (UnionType, typing.Union):
+    if _is_union(annotation):
         return typing.Union[tuple(each for each in get_args(annotation) if each is not NoneType)]  # noqa: UP007
     return Any if annotation is NoneType else annotation

@@ -189,11 +189,14 @@ class Upstream:
         ]
         return min(holding)[1:] if holding else None
 
-    def save(self) -> dict[str, Any]:
-        """Times may be rounded down or left out to fit, which only makes the reader wait for new ones."""
+    def save(self, taken: int = 0) -> dict[str, Any]:
+        """Times may be rounded down or left out to fit, which only makes the reader wait for new ones.
+
+        `taken` characters of their room are in use for something else.
+        """
         for kept in _TIMES_KEPT:
             saved = {writer: _shortened(watermarks, kept) for writer, watermarks in self._watermarks.items()}
-            if len(json.dumps(saved)) <= _SAVED_CHARACTERS:
+            if len(json.dumps(saved)) <= _SAVED_CHARACTERS - taken:
                 return saved
         return {}
 

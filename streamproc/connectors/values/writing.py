@@ -44,6 +44,11 @@ def encode_json(value: Any) -> bytes:
     return dumps(_spelled_out(value, ()), _stand_in, _OPTIONS)[:-1]
 
 
+def encode_short_numbers(value: Any) -> bytes:
+    """As `encode_json`, but raises `TypeError` for whatever might hold an integer past 64 bits."""
+    return dumps(value, _stand_in_without_text, _OPTIONS)[:-1]
+
+
 def encode_plain(value: Any) -> bytes:
     """As `orjson.dumps`, but for integers of any size. Raises `TypeError`."""
     try:
@@ -89,6 +94,12 @@ def _stand_in(value: Any) -> Any:
     if kind is date or (kind is datetime and (value.tzinfo is None or value.tzinfo is UTC)):
         return Fragment(dumps(value))  # These it writes well, and faster than `isoformat`.
     return _converter(kind)(value)  # type: ignore[arg-type]
+
+
+def _stand_in_without_text(value: Any) -> Any:
+    if type(converted := _stand_in(value)) is Fragment:
+        raise TypeError
+    return converted
 
 
 @functools.lru_cache(maxsize=1024)

@@ -4,19 +4,20 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from streamproc.metadata.deployment import Deployment
 from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
-from streamproc.model.records import Partition
+from streamproc.model.records import Message, Partition
 from streamproc.runtime.core.dispositions import Dispositions
 from streamproc.runtime.core.inlets import Inlets
-from streamproc.runtime.core.items import Item
+from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.outbox import Outbox
 from streamproc.runtime.core.outputs import Outputs
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import CommitHook, Observer
+from streamproc.runtime.core.seams import CommitHook, Observer, Relay
 from streamproc.runtime.core.services import Services
 from streamproc.topology.layout import NodeLayout
 from streamproc.topology.plan import NodePlan
@@ -39,9 +40,12 @@ class NodeContext:
     log: "logging.LoggerAdapter[logging.Logger]"
     clock: Clock  # The user's, for retries, timeouts and schedules.
     monotonic: Callable[[], float]  # The worker's, for the engine's own pace.
+    folder: Path | None  # For its local state, if that is kept on disk.
 
     @classmethod
-    def of(cls, services: Services, plan: NodePlan) -> Self:
+    def of(cls, services: Services, plan: NodePlan, runs_in: NodeLayout | None = None) -> Self:
+        """`runs_in` is the node whose task it is a stage of."""
+        folder = f"{plan.layout.stored_name}.in.{runs_in.stored_name}" if runs_in else plan.layout.stored_name
         topology, context = services.plan.layout.name, services.plan.context
         logger = context.logger_factory(f"streamproc.topology.{topology}")
         deployed, stored_name = Deployment.of(services.control.entries), plan.layout.stored_name
@@ -58,6 +62,7 @@ class NodeContext:
             log=Context(scope).logger,
             clock=plan.resilience.clock,
             monotonic=services.clock.monotonic,
+            folder=services.state_dir and services.state_dir / folder,
             name=plan.name,
             kind=plan.node.kind,
             spec=plan.node.spec,
@@ -90,3 +95,6 @@ class TaskState:
     wake: threading.Event = field(default_factory=threading.Event)
     hooks: Sequence[CommitHook] = ()  # These two come from the assembly, and then stay.
     observer: Observer | None = None
+    relay: Relay | None = None  # In a node that feeds stages.
+    # In a stage: takes each final result in the outbox's place, for the item that it came of.
+    feeder: Callable[[PartitionState, Message, Result], None] | None = None

@@ -11,7 +11,7 @@ from streamproc.connectors.error_rows import error_row
 from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.errors import CodecUnavailable, ItemError, NodeFailed, StreamprocError, describe
-from streamproc.model.identity import first_appearance
+from streamproc.model.identity import first_appearance, place_of
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import is_transient
 from streamproc.resilience.policy import Policy, may_be_retried
@@ -150,7 +150,8 @@ class Dispositions:
 
 def where(continuation: Continuation) -> str:
     item = continuation.item
-    return f'{item.partition.id} offset {item.offset}, in "{_step_name(continuation)}"'
+    place = place_of(item.partition.id, item.message)
+    return f'{place.partition} offset {place.offset}, in "{_step_name(continuation)}"'
 
 
 def _step_name(continuation: Continuation) -> str:

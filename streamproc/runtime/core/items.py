@@ -1,11 +1,12 @@
 """An item that has left the fast path, its way through the steps, and how it ends."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
 from streamproc.model.context import NodeScope
 from streamproc.model.envelope import ENVELOPE, Envelope, unseal
+from streamproc.model.identity import Handover, ordinal_of
 from streamproc.model.records import Headers, Message, Outcome, Row
 from streamproc.resilience.evidence import Account, Answers
 from streamproc.runtime.core.partition import PartitionState
@@ -13,6 +14,8 @@ from streamproc.runtime.core.spool import Growing
 from streamproc.topology.steps import Step
 
 Write = tuple[str, Row]  # To which topic, and what.
+
+StageOutcome = tuple[str, Outcome]  # With the stored name of a chain's stage.
 
 NO_ENVELOPE: Final[Envelope] = {}
 NO_ANSWERS: Final = Answers()
@@ -25,6 +28,17 @@ class Result(NamedTuple):
     outcome: Outcome
     writes: Sequence[Write] = ()
     apply: Callable[[], None] | None = None  # Changes state. The loop calls it as the item settles.
+    stages: Mapping[StageOutcome, int] = {}  # How its outputs have ended in the stages of its chain.
+    # Outputs that a record batch has taken to a stage but not through it. Until they are, it is not final.
+    pending: "Sequence[Continuation]" = ()
+
+
+def in_turn(applies: Sequence[Callable[[], None]]) -> Callable[[], None] | None:
+    def apply() -> None:
+        for each in applies:
+            each()
+
+    return apply if applies else None
 
 
 PROCESSED: Final = Result(Outcome.PROCESSED)
@@ -37,6 +51,7 @@ class Status(Enum):
     RUNNING = auto()  # Or queued in the executor.
     WAITING = auto()  # For its next attempt.
     HELD = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
+    HANDED_ON = auto()  # The stages of its chain have its outputs.
     GONE = auto()  # Settled, or given up with its partition.
 
 
@@ -66,6 +81,9 @@ class Item:
         self.headers: Headers | None = message.headers()  # The user's own.
         if self.headers and partition.own and self.headers[0][0] == ENVELOPE:
             self.envelope, self.headers = unseal(self.headers)
+        if type(message) is Handover:
+            stage = {"ordinal": ordinal_of(message, NO_ENVELOPE), "timestamp": message.row[2]}
+            self.envelope = {**self.envelope, "stage": stage}
         self.ordering_key: Hashable = None  # What it shares with the items that it must not overtake.
         self.status = Status.GONE
         self.since = 0.0  # When it entered the window.

@@ -1,13 +1,14 @@
 """What the loop hands to the executor. Users' code runs nowhere else."""
 
-from collections.abc import Callable, Container, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Container, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from streamproc.model.context import NodeScope
-from streamproc.model.records import Message, Row
+from streamproc.model.records import Message, Outcome, Row
 from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.dispositions import Dispositions
-from streamproc.runtime.core.items import Continuation, Item, Result
+from streamproc.runtime.core.items import Continuation, Item, Result, StageOutcome
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.topology.steps import Step
 
@@ -37,22 +38,48 @@ class Job:
     def failed(self) -> bool:
         return False
 
+    def touches(self, partitions: Container[PartitionState[Item]]) -> bool:
+        return False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Way:
+    """One of the few ways in which an ordinary item can end. They are made once, and told by identity."""
+
+    topic: str | None  # Where its one row goes, if it has one.
+    outcome: Outcome
+    stages: Mapping[StageOutcome, int]
+
+
+class Follower(Protocol):
+    def follow(self, batch: "RecordBatch", continuation: Continuation) -> bool:
+        """In the executor: take the result's outputs through the node's stages, as far as can be done here.
+
+        It may block. Returns whether the result is then final.
+        """
+
 
 class RecordBatch(Job):
     """Consecutive records of one partition, on the fast path. It may end before its last message."""
 
     def __init__(
-        self, partition: PartitionState[Item], messages: list[Message], dispositions: Dispositions
+        self,
+        partition: PartitionState[Item],
+        messages: list[Message],
+        dispositions: Dispositions,
+        follower: Follower | None,
     ) -> None:
         self.partition = partition
         self.messages = messages
         self.dispositions = dispositions
-        self.sampled: Container[int] = ()  # The places at which only the loop may settle a failure.
+        self.follower = follower
+        # The places at which only the loop may settle a failure, or hand outputs to a stage.
+        self.sampled: Container[int] = ()
         # One entry for each message, in order. The loop takes them while the batch goes on, with no lock:
         # the executor only appends, and the loop reads no further than a length that it has seen.
-        # A bare row is a processed item's only write, to the operator's `topic`.
-        self.results: list[Row | Result] = []
-        self.plain = True  # Cleared before the first `Result` is appended.
+        self.results: list[Result | Row | None] = []
+        # Appended to just before `results`. Beside a way stands only its row there, if it has one.
+        self.ways: list[Way | None] = []
         # With a ticket: by their place, for the results that not every step has answered for certain.
         self.answers: dict[int, Answers] = {}
         self.harvested = 0
@@ -66,6 +93,23 @@ class RecordBatch(Job):
     @property
     def failed(self) -> bool:
         return self.failure is not None
+
+    def touches(self, partitions: Container[PartitionState[Item]]) -> bool:
+        return self.partition in partitions
+
+    def result_at(self, index: int) -> Result:
+        result: Any = self.results[index]
+        if (way := self.ways[index]) is None:
+            return cast("Result", result)
+        return Result(way.outcome, [(way.topic, result)] if way.topic else (), None, way.stages)
+
+    def replace(self, index: int, result: Result) -> None:
+        self.results[index], self.ways[index] = result, None
+
+    def extend(self, results: Sequence[Result]) -> None:
+        """The loop gets all of them, or none yet."""
+        self.ways += [None] * len(results)
+        self.results += results
 
 
 class Attempt(Job):
@@ -84,6 +128,9 @@ class Attempt(Job):
             if continuation.error is not None or (continuation.excused and self.ticket):
                 return True
         return False
+
+    def touches(self, partitions: Container[PartitionState[Item]]) -> bool:
+        return any(each.item.partition in partitions for each in self.continuations)
 
 
 class ControlJob(Job):

@@ -1,12 +1,13 @@
 """What a node has to write, until the end of `run_once`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
 
 from streamproc.broker.interface import Producer
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.items import Write
+from streamproc.runtime.core.jobs import Way
 from streamproc.runtime.core.spool import Writes, count_by_topic
 
 _FULL_BYTES: Final = 8 << 20
@@ -31,7 +32,7 @@ class Outbox:
         self._written = False
         self.urgent = False  # Set it to have the next commit made now.
         # The topics whose rows without a key all go to one partition. Only the assembly sets it.
-        self.gathered: Collection[str] = ()
+        self.gathered: set[str] = set()
 
     @property
     def uncommitted(self) -> bool:
@@ -54,6 +55,10 @@ class Outbox:
 
     def extend(self, topic: str, rows: Iterable[Row], partition: int | None = None) -> None:
         self._rows[topic, partition] += rows
+
+    def rows_for(self, ways: Iterable[Way | None]) -> dict[Way, list[Row]]:
+        """The lists to which their rows may be appended, until the next fence."""
+        return {way: self._rows[way.topic, None] if way.topic else [] for way in ways if way}
 
     def fence(self) -> None:
         """What is added from now on is written after all that is here."""

@@ -42,9 +42,28 @@ class Outlet(NamedTuple):
     key: Function | None  # The edge's, which leaves its argument alone.
     canonical: bool  # Its reader gets one spelling for equal keys.
 
-    @property
-    def respells_carried_keys(self) -> bool:
-        return self.canonical and self.edge.key_codec is JSON
+    def carries_over(self, key_codec: Codec) -> bool:
+        """Whether an output goes there with its key and headers as they came."""
+        edge = self.edge
+        respells = self.canonical and edge.key_codec is JSON
+        return not (edge.key or edge.side or respells or changes_keys(key_codec, edge))
+
+    def address(
+        self, chosen: Any, key: bytes | None, headers: Headers | None, key_codec: Codec | None
+    ) -> tuple[bytes | None, Headers | None]:
+        """A row's key and headers. `chosen` is a new key or `CARRIED`, and the rest is the input's."""
+        edge = self.edge
+        if chosen is CARRIED and key is not None and key_codec and changes_keys(key_codec, edge):
+            chosen = key_codec.decode(key)
+        placed = written = key if chosen is CARRIED else None if chosen is None else self.encode_key(chosen)
+        if self.canonical and written is not None:
+            if chosen is not CARRIED:
+                placed = canonical(edge.key_codec, chosen, written)
+            elif edge.key_codec is JSON:
+                placed = canonical_json(written)
+        if headers or edge.side or placed != written:
+            headers = _sealed(edge, headers, None if placed == written else written)
+        return placed, headers
 
 
 class Outputs:
@@ -91,31 +110,20 @@ class Outputs:
                 timestamp = encode_timestamp(output.timestamp)
         # What an input topic took may have been compressed, and has to be able to go on.
         is_input = port in (ERRORS, LATE) or (encoded is not None and self._reads_topics)
-        writes = []
-        for edge, encode, encode_key, limit, key_of, is_canonical in self.ports.get(port, ()):
+        writes, last_encode = [], None
+        for outlet in self.ports.get(port, ()):
+            edge, encode, _, limit, key_of, _ = outlet
             if tombstone:
                 data = None
             elif encoded and encoded[0] is edge.codec:
-                data = encoded[1]
-            else:
-                data = encode(value)
+                data, last_encode = encoded[1], None
+            elif encode is not last_encode:  # Outlets that have one codec and no checks have one function.
+                data, last_encode = encode(value), encode
             chosen = new_key
             if edge.key and key_of and not tombstone:
                 chosen = call(edge.key) if call else key_of(value)
-            if chosen is CARRIED and key is not None and key_codec and changes_keys(key_codec, edge):
-                chosen = key_codec.decode(key)
-            placed = written = key if chosen is CARRIED else None if chosen is None else encode_key(chosen)
-            if is_canonical and written is not None:
-                if chosen is not CARRIED:
-                    placed = canonical(edge.key_codec, chosen, written)
-                elif edge.key_codec is JSON:
-                    placed = canonical_json(written)
-            row = (
-                data,
-                placed,
-                timestamp if edge.reader or timestamp <= latest_timestamp() else 0,
-                _sealed(edge, headers, None if placed == written else written),
-            )
+            placed, sent = outlet.address(chosen, key, headers, key_codec)
+            row = data, placed, timestamp if edge.reader or timestamp <= latest_timestamp() else 0, sent
             self.check(row, limit, edge.topic, is_input=is_input)
             writes.append((edge.topic, row))
         return writes

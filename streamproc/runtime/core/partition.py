@@ -58,6 +58,8 @@ class PartitionState(Generic[ItemT]):
         self.counts: Mapping[Outcome, int] = self._counts
         self.extra: Mapping[str, Any] = self._extra  # The hooks' positions.
         self.attempts: Mapping[int, int] = self._attempts  # Failed attempts of unsettled items, by offset.
+        self.stages: dict[str, PartitionState[ItemT]] = {}  # Its counterparts in a chain, by `.in` topic.
+        self.stage_counts: Counter[tuple[str, Outcome]] = Counter()  # Of those, since the last commit.
         self.backlog: list[Message] = []  # Read, and neither settled nor in the window.
         self.items: dict[int, ItemT] = {}  # Those in the window, by offset.
         self.watermarks: deque[tuple[int, Any]] = deque()  # In the window too, until all before them settle.

@@ -6,7 +6,7 @@ from typing import Any, Final, Protocol
 from streamproc.model.envelope import Envelope, is_watermark
 from streamproc.model.records import Message
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
-from streamproc.runtime.core.jobs import Attempt, RecordBatch
+from streamproc.runtime.core.jobs import Attempt, Follower, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.spool import weight_of_writes
 from streamproc.windows.layout import Entries
@@ -98,7 +98,7 @@ class Operator:
 
     is_async = False
     has_fast_path = True
-    topic = ""  # Where a batch's bare rows go.
+    following: Follower | None = None  # The assembly sets it in a node that feeds stages.
     batch_size = 1  # How many items an attempt may hold, and how long to wait for them.
     batch_wait = 0.0
     hooks: Sequence[CommitHook] = ()  # Those that it needs the task to call, in order.
@@ -135,15 +135,37 @@ def record_outcome(batch: RecordBatch, continuation: Continuation) -> bool:
     """Returns whether the batch may go on. Behind a breaker, an error ends it even if excused."""
     if continuation.result is None and len(batch.results) not in batch.sampled:
         batch.dispositions.settle_at_once(continuation)
-    if continuation.result is None or (batch.ticket and continuation.excused):
+    final = continuation.result is not None and not (batch.ticket and continuation.excused)
+    if final and batch.follower:
+        final = batch.follower.follow(batch, continuation)
+    return record_result(batch, continuation, final=final)
+
+
+def record_result(batch: RecordBatch, continuation: Continuation, *, final: bool) -> bool:
+    """One that is not final ends the batch, and the loop takes it from there."""
+    if not final or continuation.result is None:
         batch.failure = continuation
         return False
-    batch.plain = False
     if batch.ticket:
         batch.answers[len(batch.results)] = continuation.answers
+    batch.ways.append(None)
     batch.results.append(continuation.result)
     batch.weight += weight_of_writes(continuation.result.writes)
     return batch.weight < BATCH_BYTES
+
+
+class Relay(Protocol):
+    """Hands a node's outputs to its stages. The loop calls it; it never blocks, and raises `NodeFailed`."""
+
+    @property
+    def holding(self) -> bool:
+        """Whether any item waits for the stages."""
+
+    def tie(self, finished: Sequence[Continuation]) -> None:
+        """These are about to settle from one call of a batch step."""
+
+    def hands_on(self, item: Item, result: Result) -> bool:
+        """Returns whether the item stays unsettled for now. If so, the relay finishes it in time."""
 
 
 class Observer(Protocol):

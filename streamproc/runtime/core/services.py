@@ -1,6 +1,7 @@
 """What the nodes of one worker share. Any thread may use all of it."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from streamproc.metadata.control import ControlView
 from streamproc.model.chance import chance
 from streamproc.model.clock import WorkerClock
 from streamproc.model.records import Partition
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.topology.plan import Plan
@@ -23,6 +25,26 @@ class PoisonPills:
         self.life = f"{chance.getrandbits(24):06x}"  # Tells this run of the worker from those before it.
         self.alone = threading.Lock()  # Held while a suspect item runs.
         self.found = 0  # No lock: readers only ask whether it has changed.
+
+
+class ChainThreads:
+    """One thread for each chain, shared by the tasks of its nodes, so that their calls never overlap."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._threads: dict[str, SideThread] = {}
+        self._users: Counter[str] = Counter()
+
+    def acquire(self, head: str) -> SideThread:
+        with self._lock:
+            self._users[head] += 1
+            return self._threads.setdefault(head, SideThread(f"{head}-chain"))
+
+    def release(self, head: str) -> None:
+        with self._lock:
+            self._users[head] -= 1
+            if not self._users[head]:
+                self._threads.pop(head).close(0)
 
 
 class InputEnds:
@@ -59,6 +81,7 @@ class Services:
     has_topic_ids: bool = False
     # Of the user's topics that it writes. No lock: each use is one call of the set, which is atomic.
     compacted: set[str] = field(default_factory=set)
+    chain_threads: ChainThreads = field(default_factory=ChainThreads)
     poison_pills: PoisonPills = field(default_factory=PoisonPills)
     flushes: InputEnds = field(default_factory=InputEnds)  # There a windowed node closes all its windows.
     input_ends: InputEnds = field(default_factory=InputEnds)  # Up to there `--until-done` waits for a node.

@@ -62,6 +62,6 @@ def watermark_readers(node: NodeContext) -> dict[str, Ends]:
     plan = node.services.plan
     return {
         reader.layout.in_topic: Ends(windows)
-        for reader in routes.readers_of(plan, node.plan)
+        for reader in routes.readers_with_a_hop(plan, node.plan)
         if (windows := routes.windows_closed_by(plan, reader))
     }

@@ -40,12 +40,20 @@ def timed_topics(node: NodePlan) -> list[str]:
 
 
 def writers_to(plan: Plan, node: NodePlan) -> dict[str, NodePlan]:
-    feeders = (plan.nodes[name] for name, _ in node.layout.upstream)
+    """A chain's head speaks for all its stages, and they hear nothing."""
+    upstream = () if node.layout.chained_to else node.layout.upstream
+    feeders = (plan.nodes[plan.nodes[name].layout.chained_to or name] for name, _ in upstream)
     return {writer_name(feeder, topic): feeder for feeder in feeders for topic in timed_topics(feeder)}
 
 
 def readers_of(plan: Plan, node: NodePlan) -> Iterator[NodePlan]:
     return (plan.nodes[edge.reader] for edges in node.edges.values() for edge in edges if edge.reader)
+
+
+def readers_with_a_hop(plan: Plan, node: NodePlan) -> Iterator[NodePlan]:
+    """Those whose topics the node's task writes to."""
+    for reader in readers_of(plan, node):
+        yield from readers_with_a_hop(plan, reader) if reader.layout.chained_to else [reader]
 
 
 def windows_closed_by(plan: Plan, reader: NodePlan) -> set[Window]:

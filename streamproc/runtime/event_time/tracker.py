@@ -6,6 +6,7 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any, Final
 
+from streamproc.metadata.counts import STAGES
 from streamproc.model.envelope import Envelope
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -78,17 +79,13 @@ class EventTimeTracker(CommitHook):
         if not self._readers:
             return
         if not partition.own:
-            said = Progress(*partition.extra.get(TIME, ()))
-            origin = Origin(self._stampers[partition.id.topic].rules, self._ends, said.time)
-            self._entries[partition] = Entry(
-                origin, WatermarkEmitter(self._node, self._task, self._readers, partition.id, said)
-            )
+            reached = Progress(*partition.extra.get(TIME, ()))
+            origin = Origin(self._stampers[partition.id.topic].rules, self._ends, reached.time)
+            self._entries[partition] = Entry(origin, self._emitter(partition))
         elif self._writers:
             upstream = Upstream(self._writers, partition.extra.get(WATERMARKS))
-            emitter = WatermarkEmitter(
-                self._node, self._task, self._readers, partition.id, upstream.progress()
-            )
-            self._relays[partition] = upstream, emitter
+            self._relays[partition] = upstream, self._emitter(partition)
+            self._heard[partition] = None
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._entries.pop(partition, None)
@@ -110,16 +107,19 @@ class EventTimeTracker(CommitHook):
             upstream, emitter = self._relays[partition]
             upstream.note(Watermark.from_envelope(watermark))
             self._heard[partition] = None
-            if upstream.single:  # With more writers, once a commit is enough, and watermarks do not multiply.
+            if upstream.single and self._may_speak(
+                partition
+            ):  # With more writers, once a commit is enough, and watermarks do not multiply.
                 emitter.emit(upstream.progress(), upstream.mover())
 
     def prepare(self) -> None:
         for partition, entry in self._entries.items():
             self._emit(partition, entry)
-        while self._heard:
-            upstream, emitter = self._relays[partition := self._heard.popitem()[0]]
+        for partition in list(filter(self._may_speak, self._heard)):
+            del self._heard[partition]
+            upstream, emitter = self._relays[partition]
             emitter.emit(upstream.progress(), upstream.mover())
-            partition.save(WATERMARKS, upstream.save())
+            partition.save(WATERMARKS, upstream.save(len(str(partition.extra.get(STAGES, "")))))
 
     def report(self) -> Mapping[str, Any]:
         times = [entry.origin.progress().time for entry in self._entries.values()]
@@ -140,7 +140,17 @@ class EventTimeTracker(CommitHook):
         finally:
             self._batch = None
 
+    def _emitter(self, partition: PartitionState) -> WatermarkEmitter:
+        """It says everything anew, as a deploy may have changed who listens, or to whom."""
+        return WatermarkEmitter(self._node, self._task, self._readers, partition.id, Progress())
+
+    def _may_speak(self, partition: PartitionState) -> bool:
+        """Not while a new chain waits for the partition's earlier items to leave the stages' topics."""
+        return not self._node.plan.stages or all(hook.ready(partition) for hook in self._task.hooks)
+
     def _emit(self, partition: PartitionState, entry: Entry) -> None:
+        if not self._may_speak(partition):
+            return
         if not partition.key_queues.in_batch:  # Or what came before the straggler may have yet to settle.
             entry.urgent = False
         entry.catch_up(partition, present(self._node.clock))
@@ -176,7 +186,6 @@ class Timed(Operator):
     def __init__(self, inner: Operator, manager: EventTimeTracker) -> None:
         self._inner = inner
         self._manager = manager
-        self.topic = inner.topic
 
     def process(self, continuation: Continuation) -> None:
         self._inner.process(continuation)

@@ -31,6 +31,11 @@ class Executor:
         self._wake = wake
         self._closed = False
 
+    @property
+    def contended(self) -> bool:
+        """Whether anything waits for a slot."""
+        return bool(self.queue)
+
     def submit(self, jobs: Iterable[Job]) -> None:
         self.queue.extend(jobs)
         self._rouse()
@@ -101,17 +106,20 @@ class ThreadExecutor(Executor):
                 with self._work:
                     self._work.wait_for(lambda: self.queue or self._closed)
                 continue
-            try:
-                self._execute(job)
-            except BaseException as error:
-                job.crash = error
-            if parked := job.failed:
-                released.clear()
-                job.release = released.set
-            self._hand_back(job)
+            self._run(job, released)
             del job  # Or an idle thread would keep a whole batch alive.
-            while parked and not released.wait(1) and not self._closed:
-                pass
+
+    def _run(self, job: Job, released: threading.Event) -> None:
+        try:
+            self._execute(job)
+        except BaseException as error:
+            job.crash = error
+        if parked := job.failed:
+            released.clear()
+            job.release = released.set
+        self._hand_back(job)
+        while parked and not released.wait(1) and not self._closed:
+            pass
 
     def _execute(self, job: Job) -> None:
         if isinstance(job, RecordBatch):
@@ -121,3 +129,34 @@ class ThreadExecutor(Executor):
             drive(self._operator.attempt(job))
         elif isinstance(job, ControlJob):
             drive(job.work())
+
+
+class ChainExecutor(ThreadExecutor):
+    """Takes turns on one thread with the other nodes of its chain, so a batch can run their steps too."""
+
+    def __init__(self, node: NodeContext, operator: Operator, wake: threading.Event) -> None:
+        super().__init__(node, operator, wake)
+        self._head = node.layout.chained_to or node.name
+        self._thread = node.services.chain_threads.acquire(self._head)
+        self._released = threading.Event()
+        self._has_turn = False  # No lock: it is cleared before the queue is looked at, so no job is missed.
+
+    @property
+    def contended(self) -> bool:
+        return bool(self.queue) or self._thread.unfinished > 1
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._node.services.chain_threads.release(self._head)
+
+    def _rouse(self) -> None:
+        if not (self._has_turn or self._closed):
+            self._has_turn = True
+            self._thread.submit(self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._has_turn = False
+        for _ in range(len(self.queue)):
+            if not self._closed and (job := self._next()):
+                self._run(job, self._released)

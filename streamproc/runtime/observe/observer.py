@@ -1,14 +1,15 @@
 """Follows the sampled items of a node, for lineage and for traces. No other item is looked at twice."""
 
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, cast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from streamproc.model.envelope import ENVELOPE, is_watermark
-from streamproc.model.records import Headers, Message, Outcome, Row
+from streamproc.model.records import Headers, Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Item, Result, Write
+from streamproc.runtime.core.items import Item, Result, Write, in_turn
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
@@ -40,11 +41,11 @@ class SampledItems(CommitHook):
         self.hooks: list[CommitHook] = [self]
         self.recorder = recorder = None
         if options := node.services.plan.graph.lineage:
-            write, hooks = destination(node, task, options)
-            self.recorder = recorder = Recorder(node, options, write)
+            self._write, hooks = destination(node, task, options)
+            self.recorder = recorder = Recorder(node, options, self._record)
             self.hooks[:0] = hooks
         self.spans = spans = _spans(node)
-        self.topic = ""  # The operator's.
+        self._effects: list[Callable[[], None]] | None = None  # Of the item that is leaving.
         self._visits: dict[PartitionState, dict[int, Visit]] = {}
         self._picks: WeakKeyDictionary[RecordBatch, _Picks] = WeakKeyDictionary()
         self._origins = Origins(node, recorder, spans)
@@ -177,7 +178,7 @@ class SampledItems(CommitHook):
             )
         for index in sorted(indexes):
             self.visit(item := Item(batch.partition, batch.messages[index]), picks)
-            self._replace(batch, index, item)
+            batch.replace(index, self._leave(item, batch.result_at(index)))
         if self._contributions:
             self._contributions.times[batch.partition].clear()
 
@@ -186,12 +187,12 @@ class SampledItems(CommitHook):
         if self.recorder and (visit := self.visit(item)) and visit.trail:
             self.recorder.failed(item, visit, error)
 
-    def _replace(self, batch: RecordBatch, index: int, item: Item) -> None:
-        if type(result := batch.results[index]) is Result:
-            batch.results[index] = self._leave(item, result)
+    def _record(self, facts: Mapping[str, Any]) -> None:
+        """That of a leaving item is written as its result takes effect, which in a chain may be later."""
+        if self._effects is None:
+            self._write(facts)
         else:
-            bare = Result(Outcome.PROCESSED, [(self.topic, cast("Row", result))])
-            batch.results[index] = self._leave(item, bare).writes[0][1]
+            self._effects.append(partial(self._write, facts))
 
     def _leave(self, item: Item, result: Result) -> Result:
         windows = self._contributions if result.outcome is Outcome.PROCESSED else None
@@ -206,9 +207,13 @@ class SampledItems(CommitHook):
             self.note_error(item, visit)
             writes = self.spans.stamp(visit.span, writes)
             self.spans.end(visit.span, item, result.outcome)
-        if self.recorder and visit.trail:
-            writes = self.recorder.settled(item, visit, result.outcome, writes)
-        return Result(result.outcome, writes, result.apply)
+        effects = self._effects = [result.apply] if result.apply else []
+        try:
+            if self.recorder and visit.trail:
+                writes = self.recorder.settled(item, visit, result.outcome, writes)
+        finally:
+            self._effects = None
+        return result._replace(writes=writes, apply=in_turn(effects))
 
     def _may_concern(self, headers: Headers) -> bool:
         name, value = headers[0]

@@ -30,7 +30,6 @@ class ObservedOperator(Operator):
         self.has_fast_path = inner.has_fast_path and (
             self._splits or not (node.layout.steps and observer.spans)
         )
-        self.topic = observer.topic = inner.topic
         self.batch_size, self.batch_wait = inner.batch_size, inner.batch_wait
 
     async def attempt(self, job: Attempt) -> None:

@@ -8,7 +8,7 @@ from streamproc.metadata.dead_letters import clip
 from streamproc.model.chance import chance
 from streamproc.model.envelope import seal, unseal
 from streamproc.model.errors import NodeFailed, describe
-from streamproc.model.identity import first_appearance
+from streamproc.model.identity import first_appearance, place_of
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
@@ -101,14 +101,14 @@ class Recorder:
         writes: Sequence[Write],
     ) -> Sequence[Write]:
         assert visit.trail
-        topic, number = item.partition.id
+        (topic, number), offset, _ = place_of(item.partition.id, item.message)
         key, failed = key_text(item.message.key()), decision in _FAILURES
         facts = {
             "hop": self._hop(item),
             "key": key,
             "topic": topic,
             "partition": number,
-            "offset": item.offset,
+            "offset": offset,
         }
         if (retries := item.attempts - failed) > 0:
             facts["retries"] = retries
@@ -203,9 +203,10 @@ class Recorder:
 
     def _hop(self, item: Item) -> str:
         """Unique among the hops of one correlation id, and the same if the item runs again."""
-        return (
-            f"{self._node.name}@{'in.' if item.partition.own else ''}{item.partition.id.number}.{item.offset}"
-        )
+        (topic, number), offset, ordinal = place_of(item.partition.id, item.message)
+        # Several nodes' topics may lead to one stage: its head's, and those that take manual retries.
+        read = f"{topic}." if ordinal else "in." if item.partition.own else ""
+        return f"{self._node.name}@{read}{number}.{offset}{ordinal}"
 
     def _next(self, trail: Trail, hop: str, budget: int, *, recorded: bool) -> Trail:
         ancestry = [*trail.ancestry, hop] if self._options.capture_ancestry_mapping else []

@@ -13,6 +13,7 @@ from streamproc.broker.interface import record_size
 from streamproc.metadata.dead_letters import clip, error_texts
 from streamproc.model.envelope import ENVELOPE
 from streamproc.model.errors import describe
+from streamproc.model.identity import place_of
 from streamproc.model.records import Headers, Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
@@ -64,12 +65,12 @@ class Spans:
         return self.roots is not None and self.roots.picks(item.partition.id, item.offset)
 
     def begin(self, item: Item, start_ns: int | None) -> Span:
-        partition = item.partition.id
+        partition, offset, _ = place_of(item.partition.id, item.message)
         attributes: dict[str, Any] = {
             **self._process,
             "messaging.destination.name": partition.topic,
             "messaging.destination.partition.id": str(partition.number),
-            "messaging.kafka.offset": item.offset,
+            "messaging.kafka.offset": offset,
         }
         if (key := item.message.key()) is not None:
             attributes["messaging.kafka.message.key"] = key[:_TEXT_BYTES].decode(errors="backslashreplace")

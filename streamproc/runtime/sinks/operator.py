@@ -61,8 +61,7 @@ class SinkWriter(Operator):
             batch.failure.fail(error, "write")
         elif len(results) == len(pieces):
             batch.failure = failure
-        batch.plain = False
-        batch.results.extend(results)  # At once: the loop must not take some of them without the position.
+        batch.extend(results)  # At once: the loop must not take some of them without the position.
 
     def _prepare(self, continuation: Continuation) -> Any:
         """What the sink gets for the item. A file has no place for a tombstone, which gives `None`."""

@@ -51,8 +51,7 @@ class TableCopy(CommitHook):
             )
         self._ends = node.services.broker.offsets(list(self._positions), "end")
         self._total = self._left = self._unread()
-        root = node.services.state_dir
-        self._local = LocalState.empty(root / node.layout.stored_name / "table") if root else None
+        self._local = LocalState.empty(node.folder / "table") if node.folder else None
         self._store = Store(LocalCopy(self._local, 0) if self._local else None)
 
     def get(self, key: bytes) -> bytes | None:

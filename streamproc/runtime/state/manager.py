@@ -38,8 +38,7 @@ class StateManager(CommitHook):
         self._restorer = Restorer(node.services.broker, self._admin)
         self._changelogs: dict[int, Changelog] = {}
         self._logged_at = self._tidied_at = self._node.monotonic()
-        root = node.services.state_dir
-        self._local = LocalState(root / node.layout.stored_name) if root else None
+        self._local = LocalState(node.folder) if node.folder else None
         self._opening: Iterator[None] | None = self._local.open() if self._local else None
         # Assigned since the last tick, or while the local state is being opened.
         self._waiting: dict[int, Position | None] = {}

@@ -91,8 +91,7 @@ class WindowedOperator(Operator):
 
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         results, failure = self._take_until_failure(batch.partition, messages)
-        batch.plain = False
-        batch.results.extend(results)
+        batch.extend(results)
         if failure:
             batch.failure = Continuation(Item(batch.partition, messages[len(results)]))
             batch.failure.fail(*failure)

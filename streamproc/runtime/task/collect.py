@@ -1,12 +1,13 @@
 """Takes what the executor has finished, and settles it."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import cast
+from typing import Any
 
-from streamproc.model.records import Outcome, Row
+from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Continuation, Result, Status, Write
-from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch
+from streamproc.runtime.core.items import Continuation, Status
+from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch, Way
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.core.spool import Writes
@@ -15,7 +16,7 @@ from streamproc.runtime.operators.pipeline import goes_on, timeout_error
 from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
-from streamproc.runtime.task.schedule import Schedule
+from streamproc.runtime.task.schedule import Schedule, take_effect
 from streamproc.runtime.task.supervisor import Supervisor
 
 
@@ -80,6 +81,12 @@ class Collector:
         if self._timeout is not None:
             self._time_out(now, self._timeout)
 
+    def take_up(self, continuation: Continuation) -> None:
+        """An item whose first attempt was made in the batch of an earlier node of the chain."""
+        continuation.item.continuation, now = continuation, self._node.clock.now()
+        self._schedule.enter(continuation.item, now)
+        self._conclude(Attempt([continuation]), [continuation], now)
+
     def release_slots(self) -> None:
         """Call it once all that a failure should stop has been recalled."""
         while self._parked:
@@ -107,6 +114,8 @@ class Collector:
     def _conclude(self, job: Attempt | RecordBatch, continuations: list[Continuation], now: float) -> None:
         if self._gate.exists:
             self._gate.concluded(job, continuations, now)
+        if self._task.relay and len(continuations) > 1:
+            self._task.relay.tie([each for each in continuations if each.result is not None])
         failed, held_back, outputs = [], [], 0
         for continuation in continuations:
             if continuation.result is not None:
@@ -150,39 +159,45 @@ class Collector:
             return
         if self._task.observer:
             self._task.observer.harvesting(batch, start, stop)
-        partition, outbox, results = batch.partition, self._task.outbox, batch.results[start:stop]
+        partition, feeder = batch.partition, self._task.feeder
         before = partition.counts[Outcome.PROCESSED]
-        if batch.plain:
-            outbox.extend(self._operator.topic, cast("list[Row]", results))
-            partition.count({Outcome.PROCESSED: len(results)})
+        if feeder:
+            results = list(map(batch.result_at, range(start, stop)))
+            partition.count([result.outcome for result in results])
         else:
-            self._take_mixed(partition, results)
+            self._take(partition, batch.ways[start:stop], batch.results[start:stop])
         batch.harvested = stop
         partition.settle_backlog(batch.messages[start:stop])
         self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
         self._gate.harvested(batch, start, stop, now)
         for hook in self._task.hooks:
             hook.harvested(batch, start, stop)
+        if feeder:
+            for message, result in zip(batch.messages[start:stop], results, strict=True):
+                feeder(partition, message, result)
 
-    def _take_mixed(self, partition: PartitionState, results: list[Row | Result]) -> None:
-        writes: list[Write] = []
-        topic, outbox, outcomes = self._operator.topic, self._task.outbox, []
-        for result in results:
-            if type(result) is Result:
-                if result.apply:
-                    result.apply()
-                if type(result.writes) is Writes:
-                    outbox.add(writes)
-                    outbox.add(result.writes)
-                    writes = []
-                else:
-                    writes += result.writes
+    def _take(self, partition: PartitionState, ways: list[Way | None], results: list[Any]) -> None:
+        """Few ways are taken by many items, so those are counted by the way."""
+        outbox, outcomes = self._task.outbox, []
+        taken = {ways[0]: len(ways)} if ways.count(ways[0]) == len(ways) else Counter(ways)
+        if len(taken) == 1 and (way := ways[0]):
+            if way.topic:
+                outbox.extend(way.topic, results)
+        else:
+            rows = outbox.rows_for(taken)
+            for way, result in zip(ways, results, strict=True):
+                if way:
+                    rows[way].append(result)
+                    continue
+                take_effect(self._task, partition, result)
                 outcomes.append(result.outcome)
-            else:
-                writes.append((topic, cast("Row", result)))
-                outcomes.append(Outcome.PROCESSED)
-        outbox.add(writes)
+                if type(result.writes) is Writes:  # What follows it has to be written after it.
+                    rows = outbox.rows_for(taken)
         partition.count(outcomes)
+        for way, count in taken.items():
+            if way:
+                partition.count({way.outcome: count})
+                partition.stage_counts.update(dict.fromkeys(way.stages, count))
 
     def _time_out(self, now: float, timeout: float) -> None:
         deadlines = []

@@ -80,7 +80,8 @@ class Dispatcher:
         self._failures.review(now, breaker_moved=moved, busy=self.busy)
         self._renewal.tick(now, self.jobs, held=bool(self._supervisor.why_held()))
         self._schedule.release_due(now)
-        stride = self._isolation.allowance(busy=self.busy)
+        relay = self._task.relay
+        stride = self._isolation.allowance(busy=self.busy or bool(relay and relay.holding))
         try:
             if not (self._supervisor.why_held() or self._renewal.under_way):
                 self._choose(now, stride)
@@ -213,7 +214,7 @@ class Dispatcher:
             messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
         while messages and not partition.window.has_room_for(messages[-1].offset()):
             del messages[len(messages) // 2 :]
-        batch = RecordBatch(partition, messages, self._node.dispositions)
+        batch = RecordBatch(partition, messages, self._node.dispositions, self._operator.following)
         if not messages or not self._gate.admit(batch, now):
             return 0
         partition.key_queues.in_batch = True
@@ -272,7 +273,7 @@ class Dispatcher:
         return sorted(items, key=lambda item: (item.partition.id, item.offset))
 
     def _share_the_thread(self) -> None:
-        if self._has_fast_path and self._executor.queue:
+        if self._has_fast_path and self._executor.contended:
             for batch in self.batches:
                 if batch.began and self._node.monotonic() - batch.began > _BATCH_SECONDS:
                     batch.stopped = True

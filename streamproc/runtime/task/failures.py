@@ -49,6 +49,7 @@ class Failures:
     def handle(self, continuations: Sequence[Continuation], now: float) -> None:
         """These failed in one job, of which the gate has heard. Those that retry do so as one batch."""
         if self._node.stopping:  # The stop may be what made them fail.
+            self._supervisor.finishes_when_stopping = False
             return self._schedule.release_all([each.item for each in continuations])
         delays: dict[int, float] = {}
         for continuation in continuations:

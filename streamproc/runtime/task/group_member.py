@@ -8,6 +8,7 @@ from functools import cache
 from typing import Final
 
 from streamproc.broker.interface import BrokerUnavailable, Fetched, TransactionExpired, WriteFailed
+from streamproc.metadata.counts import STAGES
 from streamproc.metadata.deployment import read_reports
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint, Suspicion
@@ -240,13 +241,14 @@ class GroupMember:
 
     def _open_partition(self, id: Partition, checkpoint: Checkpoint, *, new_start: bool) -> None:
         node = self._node
+        saves_much = STAGES in checkpoint.extra or any(hook.saves_much for hook in self._task.hooks)
         self._task.partitions[id] = partition = PartitionState(
             id,
             checkpoint,
             self._key_queues[id.number if node.layout.stateful else id],
             own=id.topic == node.layout.in_topic,
             window_limit=node.plan.resilience.node_restart.max_replay_window,
-            extra_room=EXTRA_LIMIT if any(hook.saves_much for hook in self._task.hooks) else SMALL_EXTRA,
+            extra_room=EXTRA_LIMIT if saves_much else SMALL_EXTRA,
             new_start=new_start,
         )
         self._task.outbox.urgent = True

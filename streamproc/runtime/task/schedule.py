@@ -96,17 +96,23 @@ class Schedule:
         item.partition.set_attempts(item.offset, attempts)
 
     def settle(self, item: Item, result: Result) -> None:
-        """The outcome is final: its writes and state changes join the next commit, with the checkpoint."""
+        """The node has finished with the item. In a chain, it stays unsettled until the stages have too."""
         if self._task.observer:
             result = self._task.observer.settling(item, result)
-        if result.apply:
-            result.apply()
-        self._task.outbox.add(result.writes)
+        if not (self._task.relay and self._task.relay.hands_on(item, result)):
+            self.finish(item, result)
+
+    def finish(self, item: Item, result: Result) -> None:
+        """The outcome is final: its writes and state changes join the next commit, with the checkpoint."""
+        if not (feeder := self._task.feeder):
+            take_effect(self._task, item.partition, result)
         item.partition.settle(item.message, result.outcome)
         self.leave(item)
         for hook in self._task.hooks:
             hook.settled(item, result)
         item.continuation = item.error = None  # They refer back to it, and the collector is slow to come.
+        if feeder:
+            feeder(item.partition, item.message, result)
 
     def leave(self, item: Item) -> None:
         item.status = Status.GONE
@@ -130,3 +136,11 @@ class Schedule:
         self.ready = deque(item for item in self.ready if item.partition is not partition)
         self._timers = [timer for timer in self._timers if timer[2].partition is not partition]
         heapq.heapify(self._timers)
+
+
+def take_effect(task: TaskState, partition: PartitionState, result: Result) -> None:
+    if result.apply:
+        result.apply()
+    task.outbox.add(result.writes)
+    if result.stages:
+        partition.stage_counts.update(result.stages)

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from streamproc.metadata.dead_letters import clip
 from streamproc.model.errors import describe
+from streamproc.model.identity import place_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Status
@@ -37,6 +38,7 @@ class TaskStatus:
     commit_seconds: float = 0.0
     commit_trouble: CommitTrouble | None = None
     breaker_state: str | None = None
+    stages: "Mapping[str, TaskStatus]" = field(default_factory=dict)  # Of the nodes that run in it, by name.
 
 
 def describe_node(
@@ -81,9 +83,10 @@ def _why_full(node: NodeContext, task: TaskState, partition: PartitionState) -> 
 def _describe_item(item: Item) -> dict[str, Any]:
     assert item.error is not None
     key = item.message.key()
+    place = place_of(item.partition.id, item.message)
     return {
-        "partition": str(item.partition.id),
-        "offset": item.offset,
+        "partition": str(place.partition),
+        "offset": place.offset,
         "key": None if key is None else key[:_TEXT_BYTES].decode(errors="backslashreplace"),
         "attempts": item.attempts,
         "suspect": item.is_suspect,

@@ -1,33 +1,24 @@
 """One node in one worker. Every decision about it is taken here, on one thread: the task's loop."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any, Final
 
 from streamproc.broker.interface import BrokerUnavailable, WriteFailed
 from streamproc.model.errors import RecordsGone
-from streamproc.runtime.assembly import assemble
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.jobs import Attempt, RecordBatch
 from streamproc.runtime.core.oversized import OversizedItems
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import Operator
+from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.core.services import Services
-from streamproc.runtime.operators.calls import Offload
-from streamproc.runtime.task.collect import Collector
+from streamproc.runtime.task.chains.chain import Chain
 from streamproc.runtime.task.commit_health import CommitHealth
 from streamproc.runtime.task.counts import CommittedCounts
-from streamproc.runtime.task.dispatch import Dispatcher
-from streamproc.runtime.task.failures import Failures
-from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.group_member import GroupMember
 from streamproc.runtime.task.intake import Intake
-from streamproc.runtime.task.isolation import Isolation
-from streamproc.runtime.task.renewal import Renewal
-from streamproc.runtime.task.resources import Resources
-from streamproc.runtime.task.schedule import Schedule
-from streamproc.runtime.task.status import TaskStatus, describe_node
-from streamproc.runtime.task.supervisor import Phase, Supervisor
+from streamproc.runtime.task.processor import Processor
+from streamproc.runtime.task.status import TaskStatus
+from streamproc.runtime.task.supervisor import Phase
 from streamproc.runtime.task.topic_watch import TopicWatch
 from streamproc.topology.plan import NodePlan
 
@@ -41,42 +32,36 @@ _REVOKE_SECONDS: Final = 2.0  # The whole group waits for this.
 _REPORT_SECONDS: Final = 0.5
 
 
-class StreamTask:
+class StreamTask(Processor):
     """One thread calls all its methods. Other threads read only `node` and `status`."""
 
     def __init__(self, services: Services, plan: NodePlan) -> None:
-        self.node = node = NodeContext.of(services, plan)
-        self.state = state = TaskState()
-        operator, hooks, state.observer, self.executor, offload = assemble(node, state)
-        self._counts = CommittedCounts()
-        self._health = CommitHealth(node, state)
-        if services.has_topic_ids:
-            hooks = [TopicWatch(node, state, lambda id: self.member.start_over(id)), *hooks]
-        self._oversized = OversizedItems(node, state)
-        state.hooks = [self._counts, self._oversized, self._health, *hooks]
-        try:
-            self._connect(operator, offload)
-        except BaseException:
-            self._release(node.monotonic())
-            raise
+        node, state = NodeContext.of(services, plan), TaskState()
+        self._chain = chain = Chain(node, state)
+        with ExitStack() as undo:
+            for stage in chain.build():
+                undo.callback(stage.release, node.monotonic())
+            super().__init__(node, state, chain.operators, lambda: self.member.commit())
+            undo.callback(self.release, node.monotonic())
+            self.processors: list[Processor] = [self, *chain.stages]
+            self._connect()
+            undo.pop_all()
+        # A stage's own task is for manual retries. Until one comes, it opens no resource and loads no table.
+        self._dormant = plan.layout.chained_to is not None
         self.status = TaskStatus(node.monotonic())
         self._reported_at, self._worked_at = 0.0, node.monotonic()
 
-    def _connect(self, operator: Operator, offload: Offload) -> None:
-        node, state, submit = self.node, self.state, self.executor.submit
-        self.schedule = Schedule(node, state)
-        self.gate = Gate(node, state)
-        resources = Resources(node, state, is_async=operator.is_async)
-        self.supervisor = Supervisor(node, state, resources, submit)
-        self.failures = Failures(node, state, self.schedule, self.gate, self.supervisor, submit, offload)
-        self._isolation = Isolation(node, state, lambda: self.member.commit())
-        parts = node, state, operator, self.executor, self.schedule, self.gate, self.supervisor, self.failures
-        self.dispatcher = Dispatcher(
-            *parts, self._isolation, Renewal(node, resources, self.gate, self.executor)
-        )
-        self.collector = Collector(*parts, self.dispatcher)
+    def _connect(self) -> None:
+        node, state, oversized = self.node, self.state, OversizedItems(self.node, self.state)
+        self._counts = CommittedCounts()
+        self._health = CommitHealth(node, state)
+        self._own_hooks: list[CommitHook] = [self._counts, oversized, self._health]
+        if node.services.has_topic_ids:
+            self._own_hooks.append(TopicWatch(node, state, lambda id: self.member.start_over(id)))
+        state.hooks = [*self._own_hooks, *state.hooks]
+        self._chain.attach(self)
         self.member: GroupMember = GroupMember(
-            node, state, drain=self._finish_calls, forget=self.collector.drop, expired=self._oversized.expired
+            node, state, drain=self._finish_calls, forget=self.collector.drop, expired=oversized.expired
         )
         self.intake = Intake(node, state, self.member)
 
@@ -84,14 +69,12 @@ class StreamTask:
         try:
             self._wait_and_poll(longest_wait)
             self.member.recover()
-            now = self.node.clock.now()
-            self.collector.collect(now)
-            self.supervisor.tick(now, busy=self.dispatcher.busy)
-            held = bool(self.supervisor.why_held() or self.member.broken)
-            for hook in self.state.hooks:
-                hook.tick(now, held=held)
-            self.dispatcher.dispatch(now)
-            self.collector.release_slots()
+            self._dormant &= not any(each.backlog for each in self.state.partitions.values())
+            if self._dormant:
+                for hook in self._own_hooks:
+                    hook.tick(self.node.clock.now(), held=False)
+            else:
+                self._work(self.processors)
             self.member.flush()
             self._commit_if_due()
         except WriteFailed as error:
@@ -107,41 +90,22 @@ class StreamTask:
             self._health.failed(self.member.broken)
         self._publish_status()
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, broken: str | None = None) -> dict[str, Any]:
         broken = self.member.broken and f"cannot commit: {self.member.broken}"
-        blocked = self.supervisor.why_held() or broken or self.gate.blocked
-        return describe_node(self.node, self.state, self.executor, blocked)
+        return super().describe(broken) | ({"blocked": broken} if self._dormant else {})
 
     @property
     def in_flight(self) -> bool:
-        """Whether something will finish without more input, and without the clock."""
-        executor = self.executor
-        return bool(
-            self.dispatcher.jobs
-            or executor.queue
-            or executor.running
-            or executor.finished
-            or self.supervisor.phase in (Phase.OPENING, Phase.CLOSING)
-            or any(hook.busy for hook in self.state.hooks)
-        )
+        return not self._dormant and (super().in_flight or any(each.in_flight for each in self._chain.stages))
 
     def next_at(self) -> float | None:
-        """When the node's clock next gives it something to do."""
-        times = (
-            self.schedule.next_at(),
-            self.supervisor.next_at(),
-            self.failures.next_at(),
-            self.dispatcher.next_at(),
-            self.collector.next_at(),
-            self.gate.next_at(self.node.clock.now()),
-            *(hook.next_at() for hook in self.state.hooks),
-        )
+        times = () if self._dormant else (super().next_at(), *(each.next_at() for each in self._chain.stages))
         return min((each for each in times if each is not None), default=None)
 
     def drain(self, deadline: float) -> None:
         """Let calls finish until `deadline` on the monotonic clock, and commit what has settled."""
         while self.in_flight and self.node.monotonic() < deadline and not self.member.broken:
-            if self.dispatcher.jobs and not self.dispatcher.busy:
+            if not self._busy and any(each.dispatcher.jobs for each in self.processors):
                 break
             self.run_once(_HUNGRY_SECONDS)
         try:
@@ -153,45 +117,70 @@ class StreamTask:
 
     def close(self, deadline: float) -> bool:
         """Commits nothing. Returns whether all of the user's code has ended."""
+        self._reported_at = 0.0
         self._publish_status()
         with suppress(WriteFailed):
             self.member.close()
-        self._isolation.unlock()
-        self.collector.release_slots()
-        self.supervisor.close()
-        while self.supervisor.phase is Phase.CLOSING and self.node.monotonic() < deadline:
-            if len(self.dispatcher.jobs) >= self.executor.slots and not self.state.wake.wait(0.2):
+        self.isolation.unlock()
+        for each in self.processors:
+            each.collector.release_slots()
+            each.supervisor.close()
+        while self.node.monotonic() < deadline and any(
+            each.supervisor.phase is Phase.CLOSING for each in self.processors
+        ):
+            stuck = any(len(each.dispatcher.jobs) >= each.executor.slots for each in self.processors)
+            if stuck and not self.state.wake.wait(0.2):
                 break  # No slot will come free for it.
             self.state.wake.wait(_HUNGRY_SECONDS)
             self.state.wake.clear()
-            self.collector.collect(self.node.clock.now())
-            self.collector.release_slots()
-        self._release(deadline)
-        return not self.executor.running
+            for each in self.processors:
+                each.collector.collect(self.node.clock.now())
+                each.collector.release_slots()
+        for each in self.processors:
+            each.release(deadline)
+        return not any(each.executor.running for each in self.processors)
 
-    def _release(self, deadline: float) -> None:
-        self.executor.close()
-        for hook in self.state.hooks:
-            hook.close(max(deadline - self.node.monotonic(), 0))
+    @property
+    def _busy(self) -> bool:
+        return any(each.dispatcher.busy for each in self.processors)
+
+    def _work(self, advancing: Sequence[Processor]) -> None:
+        """Each part is done for the whole chain before the next, so a failure anywhere stops all calls."""
+        now = self.node.clock.now()
+        for each in self.processors:
+            each.collector.collect(now)
+        for each in advancing:
+            each.supervisor.tick(now, busy=self._busy)
+        if self._chain.stages:
+            self._chain.review(self)
+        for each in advancing:
+            each.advance(now, broken=bool(self.member.broken))
+        for each in self.processors:
+            each.collector.release_slots()
 
     def _publish_status(self) -> None:
         now, report, circuit = self.node.monotonic(), self.status.report, self.gate.circuit
+        stages = self.status.stages
         if now - self._reported_at > _REPORT_SECONDS:
+            stages = {} if self._dormant else self._chain.statuses(now)
             report, self._reported_at = self.describe(), now
         partitions = self.state.partitions.values()
         self.status = TaskStatus(
             ran_at=now,
-            ready=self.supervisor.phase is Phase.RUNNING or self.supervisor.dispensable,
+            ready=self._dormant
+            or self.supervisor.dispensable
+            or all(each.supervisor.phase is Phase.RUNNING for each in self.processors),
             report=report,
             positions={each.id: (each.committed.offset, each.end) for each in partitions if each.committed},
             purgeable=dict(self.member.read_for_good),
             counts=self._counts.totals,
-            retries=self.failures.retries + self.failures.suspects.retries,
+            retries=self.retries,
             restarts=self.supervisor.restarts,
             commits=self.member.commits,
             commit_seconds=self.member.commit_seconds,
             commit_trouble=self._health.trouble,
             breaker_state=circuit.state if circuit else None,
+            stages=stages,
         )
 
     def _wait_and_poll(self, longest: float) -> None:
@@ -230,17 +219,11 @@ class StreamTask:
         deadline = self.node.monotonic() + _REVOKE_SECONDS
         while True:
             self.dispatcher.recall()
-            self.collector.collect(self.node.clock.now())
-            self.collector.release_slots()
-            running = [job for job in self.dispatcher.jobs if not job.abandoned and _touches(job, partitions)]
-            if not running or self.node.monotonic() > deadline:
+            self._work(() if self._dormant else self._chain.stages)
+            running = any(not job.abandoned and job.touches(partitions) for job in self.dispatcher.jobs)
+            handed_on = any(stage.works_for(partitions) for stage in self._chain.stages)
+            if not (running or handed_on) or self.node.monotonic() > deadline:
                 self.state.wake.set()
                 return
             self.state.wake.wait(_HUNGRY_SECONDS)
             self.state.wake.clear()
-
-
-def _touches(job: object, partitions: Collection[PartitionState]) -> bool:
-    if isinstance(job, RecordBatch):
-        return job.partition in partitions
-    return isinstance(job, Attempt) and any(each.item.partition in partitions for each in job.continuations)

@@ -42,15 +42,19 @@ class Supervisor:
         self._spent = 0  # Restarts that count against the limit.
         self._outputs = 0  # Since the last restart.
         self.restarts = 0
+        # A stage does, until something fails. Or the calls that its head has made would all be made again.
+        self.finishes_when_stopping = False
         self.phase = Phase.WAITING
         self.failure: NodeFailed | None = None  # Why it has ended.
         self.dispensable = False  # The policy lets the worker go on without it.
 
     def why_held(self) -> str | None:
         """Why no item may start, for any reason but the gate."""
+        return "stopping" if self._node.stopping and not self.finishes_when_stopping else self.obstacle()
+
+    def obstacle(self) -> str | None:
+        """As `why_held`, leaving a stop aside."""
         node = self._node
-        if node.stopping:
-            return "stopping"
         if self.phase is not Phase.RUNNING:
             if self._error is None:
                 return "starting"
@@ -64,6 +68,11 @@ class Supervisor:
         """Further failures before the restart cost nothing more."""
         if self.phase is Phase.RUNNING:
             self.phase, self._error, self._where = Phase.DRAINING, error, where
+
+    def end_with(self, stage: "Supervisor") -> None:
+        """A stage of this node's chain has failed for good."""
+        self.phase, self.failure, self.dispensable = Phase.ENDED, stage.failure, stage.dispensable
+        self._error, self._where = stage._error, stage._where
 
     def delivered(self, outputs: int) -> None:
         if self.phase is Phase.RUNNING:

@@ -10,6 +10,7 @@ from streamproc.metadata import control
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.task.stream_task import StreamTask
+from streamproc.runtime.worker.readings import statuses_by_node
 from streamproc.runtime.worker.reports import describe_worker
 from streamproc.runtime.worker.rollout import Rollout
 
@@ -39,7 +40,7 @@ class Housekeeping:
             self._rollout.published()
 
     def report(self, tasks: Collection[StreamTask]) -> None:
-        nodes = {task.node.name: task.status.report for task in tasks if task.status.report}
+        nodes = {name: status.report for name, status in statuses_by_node(tasks).items() if status.report}
         self._reported = True
         entry = describe_worker(nodes, self._folder, self._services.clock.now()) | {
             "layout": self._rollout.id,

@@ -14,7 +14,7 @@ from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.task.commit_health import CommitTrouble
 from streamproc.runtime.task.stream_task import StreamTask
-from streamproc.runtime.worker.readings import node_samples
+from streamproc.runtime.worker.readings import node_samples, statuses_by_node
 from streamproc.runtime.worker.reports import memory_bytes
 from streamproc.telemetry import metrics, otlp
 from streamproc.telemetry.metrics import Metric, Sample
@@ -97,8 +97,9 @@ class WorkerMonitor:
             for name in self._names:
                 yield Sample(self._failing(name)[0], labels | {"node": name})
         else:
-            for task in list(self._seen.values()):
-                yield from node_samples(task, metric, self._ends)
+            for name, status in statuses_by_node(list(self._seen.values())).items():
+                node = self._plan.layout.node(name)
+                yield from node_samples(labels | {"node": name}, node, status, metric, self._ends)
 
     def _start_exports(self) -> list[Callable[[], object]]:
         context, topology = self._plan.context, self._plan.layout.name

@@ -118,7 +118,8 @@ class Rollout(ControlView):
         for node in layout.nodes:
             if node.stored_name not in retired:
                 continue
-            feeders = [layout.node(name).stored_name for name, _ in node.upstream]
+            heads = (layout.node(name).chained_to or name for name, _ in node.upstream)
+            feeders = [layout.node(name).stored_name for name in heads]
             for name in [each for each in feeders if each not in retired] if feeders else [node.stored_name]:
                 reasons[name] = f'left to the new workers, as the deployed layout has no node "{node.name}"'
         return reasons

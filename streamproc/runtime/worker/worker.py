@@ -109,7 +109,7 @@ class Worker:
             while not (shutdown.requested.is_set() or task.supervisor.failure or stood_down()):
                 task.run_once()
             if failure := task.supervisor.failure:
-                self._node_failed(failure, dispensable=task.supervisor.dispensable)
+                self._node_failed(name, failure, dispensable=task.supervisor.dispensable)
             task.drain(shutdown.deadline(Stage.DRAIN))
         except StreamprocError as error:
             shutdown.request(error)
@@ -121,11 +121,12 @@ class Worker:
             if not task.close(shutdown.deadline(Stage.CLOSE)):
                 self.calls_left = True
 
-    def _node_failed(self, failure: NodeFailed, *, dispensable: bool) -> None:
+    def _node_failed(self, task: str, failure: NodeFailed, *, dispensable: bool) -> None:
+        """The failure may be that of a stage in the task."""
         if dispensable:
             log.error("%s; as its policy says, the worker goes on without it", failure)
             self._shutdown.problems.append(str(failure))
-            self._given_up.add(failure.node)
+            self._given_up.add(task)
         if not dispensable or len(self._given_up) == len(self._nodes):
             self._shutdown.request(failure)
 
