@@ -8,7 +8,8 @@ from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
 from streamproc.metadata.holdings import in_words, remembers, unread
 from streamproc.topology.layout import NodeLayout
-from streamproc.topology.plan import NodePlan, Plan
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.plan import Plan
 
 
 class Obstacles:

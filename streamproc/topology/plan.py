@@ -15,9 +15,7 @@ from streamproc.topology import checks
 from streamproc.topology.chains import chained
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
 from streamproc.topology.layout import Layout, NodeLayout
-from streamproc.topology.node_plan import Edge as Edge
-from streamproc.topology.node_plan import Inlet as Inlet
-from streamproc.topology.node_plan import NodePlan as NodePlan
+from streamproc.topology.node_plan import Edge, Inlet, NodePlan
 from streamproc.topology.options import DEFAULTS, NodeKeywords, resilience_of
 from streamproc.topology.value_types import gets_typed_values, typed_readers
 

@@ -43,7 +43,7 @@ REFUSING = """
 """
 LOOKING_UP = """
     from streamproc import Topology
-    from streamproc.runtime.task import topic_watch
+    from streamproc.runtime.task.hooks import topic_watch
 
     def build(params):
         name, topic_watch._IDS_SECONDS = params["name"], 0.2

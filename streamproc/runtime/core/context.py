@@ -20,7 +20,7 @@ from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook, Observer, Relay
 from streamproc.runtime.core.services import Services
 from streamproc.topology.layout import NodeLayout
-from streamproc.topology.plan import NodePlan
+from streamproc.topology.node_plan import NodePlan
 
 
 @dataclass(frozen=True)

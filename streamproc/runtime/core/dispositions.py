@@ -21,7 +21,7 @@ from streamproc.runtime.core.outputs import Carried, Outputs
 from streamproc.runtime.core.services import Services
 from streamproc.telemetry.logs import Line, warn_lazily
 from streamproc.topology.graph import ERRORS
-from streamproc.topology.plan import NodePlan
+from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.steps import Step
 
 _LOGGED_BYTES: Final = 500

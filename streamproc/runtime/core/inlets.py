@@ -9,7 +9,7 @@ from streamproc.connectors.typed import decoder
 from streamproc.model.records import Message
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.topology.plan import Inlet, NodePlan
+from streamproc.topology.node_plan import Inlet, NodePlan
 
 Decoders = dict[str, Callable[[bytes], Any]]
 

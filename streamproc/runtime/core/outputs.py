@@ -16,7 +16,7 @@ from streamproc.model.records import CARRIED, Headers, Record, Row
 from streamproc.runtime.core.items import Write
 from streamproc.runtime.core.services import Services
 from streamproc.topology.graph import ERRORS, LATE
-from streamproc.topology.plan import Edge, NodePlan
+from streamproc.topology.node_plan import Edge, NodePlan
 from streamproc.topology.steps import Function
 from streamproc.windows.event_time import to_milliseconds
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from streamproc.topology.graph import Port, UserTopic
-from streamproc.topology.plan import NodePlan, Plan
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.plan import Plan
 from streamproc.topology.state_specs import WINDOWED, AggregateSpec
 from streamproc.windows.assigners import Window
 from streamproc.windows.event_time import EventTime

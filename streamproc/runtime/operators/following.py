@@ -16,7 +16,7 @@ from streamproc.runtime.core.spool import Writes, count_by_topic, gathered_write
 from streamproc.topology.chains import shares_thread
 from streamproc.topology.graph import ERRORS
 from streamproc.topology.layout import NodeLayout
-from streamproc.topology.plan import NodePlan
+from streamproc.topology.node_plan import NodePlan
 
 _MOST_OUTPUTS: Final = 200  # More go by way of the loop, which can commit and stop between them.
 _STRICTNESS: Final = {"none": 0, "key": 1, "partition": 2}

@@ -18,7 +18,7 @@ from streamproc.runtime.core.outputs import Outlet
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.operators.following import Following
-from streamproc.topology.plan import Inlet
+from streamproc.topology.node_plan import Inlet
 
 Encoder = Callable[[Any], bytes]
 KeyOf = Callable[[Any, bytes], Any]  # Gets the value, and the bytes that the node read.

@@ -1,6 +1,8 @@
 """Look-ups in a table: a topic whose latest values every worker holds whole."""
 
+import math
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, Final
 
@@ -12,6 +14,7 @@ from streamproc.metadata.provision import partitions_of
 from streamproc.model.copies import copied
 from streamproc.model.errors import DefinitionError, NodeFailed
 from streamproc.model.records import Outcome, Partition, Record
+from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.inlets import Decoders
 from streamproc.runtime.core.items import FILTERED, Continuation, Item, Result
@@ -43,8 +46,11 @@ class TableCopy(CommitHook):
         self._topic = topic
         self._reader: Reader | None = None
         self._positions: dict[Partition, int] = {}
-        self._counted_at = 0.0
-        if not self._find_partitions():
+        self._admin = SideThread(f"{node.name}-table", task.wake.set)
+        self._starts: Future[dict[Partition, int]] | None = None
+        self._counted_at = node.monotonic()
+        self._add_partitions(self._find_starts())
+        if not self._positions:
             raise DefinitionError(
                 f'node "{node.name}": table topic "{topic}" does not exist '
                 f"at {node.services.broker.location}; create it, or fill it with streamproc produce"
@@ -64,19 +70,20 @@ class TableCopy(CommitHook):
 
     @property
     def busy(self) -> bool:
-        return bool(self._left) and not self._node.stopping
+        return bool(self._left or self._starts) and not self._node.stopping
 
     def tick(self, now: float, *, held: bool) -> None:
-        if self._node.monotonic() - self._counted_at > _GROWTH_SECONDS:
-            self._find_partitions()
-        broker = self._node.services.broker
-        reader = self._reader = self._reader or broker.reader(self._positions)
+        self._look_for_partitions()
+        if not self._positions:
+            return
+        reader = self._reader = self._reader or self._node.services.broker.reader(self._positions)
         try:
             batches = reader.poll(_RECORDS_PER_POLL, 0.005 if self._left else 0)
-        except OffsetOutOfRange as error:
-            return reader.seek(
-                error.partition, broker.offsets([error.partition], "earliest")[error.partition]
-            )
+        except OffsetOutOfRange as error:  # The next look finds where it now starts.
+            del self._positions[error.partition]
+            self._counted_at = -math.inf
+            self._close_reader()
+            return
         for fetched in batches:
             self._positions[fetched.partition] = fetched.end
             self._store.load(
@@ -96,8 +103,8 @@ class TableCopy(CommitHook):
         return {"restore_progress": self._share}
 
     def close(self, seconds: float) -> None:
-        if self._reader:
-            self._reader.close()
+        self._admin.close(seconds)
+        self._close_reader()
         self._store.close()
         if self._local:
             self._local.close()
@@ -110,17 +117,32 @@ class TableCopy(CommitHook):
         return pack_key(canonical_json(key) if self._json_keys and key else key)
 
     def _unread(self) -> int:
-        return sum(max(end - self._positions[partition], 0) for partition, end in self._ends.items())
+        return sum(max(end - self._positions.get(partition, 0), 0) for partition, end in self._ends.items())
 
-    def _find_partitions(self) -> bool:
-        broker, self._counted_at = self._node.services.broker, self._node.monotonic()
+    def _look_for_partitions(self) -> None:
+        """On the side thread, as the loop's transaction may be open."""
+        if self._starts is None:
+            if self._node.monotonic() - self._counted_at > _GROWTH_SECONDS:
+                self._starts = self._admin.submit(self._find_starts)
+        elif self._starts.done():
+            answer, self._starts = self._starts, None
+            self._add_partitions(answer.result())
+            self._counted_at = self._node.monotonic()
+
+    def _find_starts(self) -> dict[Partition, int]:
+        broker = self._node.services.broker
         found = partitions_of([self._topic], broker.partition_counts([self._topic]))
-        if new := [partition for partition in found if partition not in self._positions]:
-            self._positions |= broker.offsets(new, "earliest")
-            if self._reader:
-                self._reader.close()
-                self._reader = None
-        return bool(found)
+        return broker.offsets(found, "earliest") if found else {}
+
+    def _add_partitions(self, starts: Mapping[Partition, int]) -> None:
+        if starts.keys() - self._positions.keys():
+            self._positions = {**starts, **self._positions}
+            self._close_reader()
+
+    def _close_reader(self) -> None:
+        if self._reader:
+            self._reader.close()
+            self._reader = None
 
 
 class Lookup(Operator):

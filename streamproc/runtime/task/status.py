@@ -14,7 +14,7 @@ from streamproc.runtime.core.items import Item, Status
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.executors.executor import Executor
-from streamproc.runtime.task.commit_health import CommitTrouble
+from streamproc.runtime.task.hooks.commit_health import CommitTrouble
 from streamproc.runtime.task.suspects import describe_suspects
 
 _ITEMS_SHOWN: Final = 20

@@ -7,20 +7,20 @@ from typing import Any, Final
 from streamproc.broker.interface import BrokerUnavailable, WriteFailed
 from streamproc.model.errors import RecordsGone
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.oversized import OversizedItems
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.task.chains.chain import Chain
-from streamproc.runtime.task.commit_health import CommitHealth
-from streamproc.runtime.task.counts import CommittedCounts
 from streamproc.runtime.task.group_member import GroupMember
+from streamproc.runtime.task.hooks.commit_health import CommitHealth
+from streamproc.runtime.task.hooks.counts import CommittedCounts
+from streamproc.runtime.task.hooks.oversized import OversizedItems
+from streamproc.runtime.task.hooks.topic_watch import TopicWatch
 from streamproc.runtime.task.intake import Intake
 from streamproc.runtime.task.processor import Processor
 from streamproc.runtime.task.status import TaskStatus
 from streamproc.runtime.task.supervisor import Phase
-from streamproc.runtime.task.topic_watch import TopicWatch
-from streamproc.topology.plan import NodePlan
+from streamproc.topology.node_plan import NodePlan
 
 # A record ends a poll at once, but nothing else can. So an idle node polls for longer only as it stays idle.
 _SHORTEST_POLL: Final = 0.02

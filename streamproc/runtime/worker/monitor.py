@@ -12,14 +12,15 @@ from streamproc.metadata import control
 from streamproc.model.records import Partition
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
-from streamproc.runtime.task.commit_health import CommitTrouble
+from streamproc.runtime.task.hooks.commit_health import CommitTrouble
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.readings import node_samples, statuses_by_node
 from streamproc.runtime.worker.reports import memory_bytes
 from streamproc.telemetry import metrics, otlp
 from streamproc.telemetry.metrics import Metric, Sample
 from streamproc.telemetry.system import Shortages, disk_room
-from streamproc.topology.plan import NodePlan, Plan
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.plan import Plan
 
 # A loop runs no step, and each of its calls to the broker gives up well before this.
 STUCK_SECONDS = 60.0

@@ -10,7 +10,8 @@ from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.runtime.worker.rollout import Rollout
-from streamproc.topology.plan import NodePlan, Plan
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.plan import Plan
 
 
 def chosen_nodes(plan: Plan, settings: RunSettings) -> list[NodePlan]:

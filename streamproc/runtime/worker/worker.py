@@ -18,7 +18,7 @@ from streamproc.runtime.worker.completion import Completion
 from streamproc.runtime.worker.housekeeping import REPORT_SECONDS, Housekeeping
 from streamproc.runtime.worker.monitor import WorkerMonitor
 from streamproc.runtime.worker.rollout import Rollout
-from streamproc.topology.plan import NodePlan
+from streamproc.topology.node_plan import NodePlan
 
 log = logging.getLogger("streamproc.engine")
 

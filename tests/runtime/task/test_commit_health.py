@@ -5,7 +5,7 @@ import pytest
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.model.records import Outcome, Partition
 from streamproc.runtime.core.context import TaskState
-from streamproc.runtime.task.commit_health import CommitHealth
+from streamproc.runtime.task.hooks.commit_health import CommitHealth
 from tests.support.waiting import wait_until
 
 

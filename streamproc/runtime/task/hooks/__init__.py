@@ -1,0 +1,1 @@
+"""The hooks that every stream task has, whatever its node does."""
