@@ -49,7 +49,7 @@ def join_visits(one: Visit, other: Visit) -> Visit:
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    app = Topology(params.get("name", "clickstream"), on_item_failure="dead_letter")
+    app = Topology(params.get("name", "clickstream"), chain=True, on_item_failure="dead_letter")
     clicks = app.topic(
         f"{app.name}-clicks",
         event_time=clicked_at,

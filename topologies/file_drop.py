@@ -43,7 +43,7 @@ def locate(row: Record[dict[str, Any]]) -> dict[str, Any]:
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    app = Topology(params.get("name", "file_drop"))
+    app = Topology(params.get("name", "file_drop"), chain=True)
     out = Path(params.get("out", f"out/{app.name}"))
 
     @contextmanager

@@ -79,7 +79,7 @@ def add_windows(app: Topology, rows: Stream[Any], valid: Stream[Flight], out: Pa
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    app = Topology(params.get("name", "flights"))
+    app = Topology(params.get("name", "flights"), chain=True)
     out = Path(params.get("out", f"out/{app.name}"))
     partitions = int(params.get("partitions", 1))
     limits = ErrorLimits(

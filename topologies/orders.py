@@ -39,7 +39,7 @@ class Enriched:
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    app = Topology(params.get("name", "orders"), on_item_failure="dead_letter")
+    app = Topology(params.get("name", "orders"), chain=True, on_item_failure="dead_letter")
     out = Path(params.get("out", f"out/{app.name}"))
 
     @asynccontextmanager

@@ -32,7 +32,7 @@ PATIENCE_SECONDS = 240
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    app = Topology(params.get("name", "outage_drill"))
+    app = Topology(params.get("name", "outage_drill"), chain=True)
     service = params.get("service", "http://127.0.0.1:8080")
     http = app.resource(lambda: aiohttp.ClientSession(service, raise_for_status=True))
 

@@ -18,7 +18,7 @@ def test_the_new_projects_readme_leads_to_all_five_orders(embedded_site):
     (_, first), (_, second) = blocks((project / "README.md").read_text())
     shell(f"{first}\npytest -q", project)
     code = project / "topology.py"
-    assert 'Topology("my-shop")' in code.read_text()
+    assert 'Topology("my-shop", chain=True)' in code.read_text()
     code.write_text(code.read_text().replace('"FR": 20', '"FR": 20, "ES": 21'))
     assert "no tax rate for ES" in shell(second, project)
     assert len((project / "out/orders.jsonl").read_text().splitlines()) == 5
