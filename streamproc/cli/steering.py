@@ -17,6 +17,7 @@ from streamproc.ops.requests import count_requests
 from streamproc.ops.status import NodeStatus, StatusReader
 from streamproc.ops.target import Target
 from streamproc.ops.text import inert, moment, plural
+from streamproc.topology.layout import Layout, NodeLayout
 
 _WATCH_SECONDS: Final = 2
 _ITEMS_SHOWN: Final = 3
@@ -60,6 +61,7 @@ def status(target: Target, node: str | None, watch: bool, requests: bool, as_jso
                 print_json(each.to_json() for each in nodes)
             else:
                 _print_status(nodes, rates if watch else None)
+                _print_chains(target.layout, wanted)
             if not watch:
                 return
             time.sleep(_WATCH_SECONDS)
@@ -70,6 +72,12 @@ def _print_requests(rows: list[dict[str, object]], as_json: bool) -> None:
         print_json(rows)
     else:
         print_table(list(rows[0]), (list(row.values()) for row in rows))
+
+
+def _print_chains(layout: Layout, wanted: list[NodeLayout]) -> None:
+    for head, stages in layout.chains().items():
+        if any(head in (node.name, node.chained_to) for node in wanted):
+            say(inert(f"chain: {', '.join([head, *stages])}"))
 
 
 def _print_status(nodes: list[NodeStatus], rates: Rates | None) -> None:

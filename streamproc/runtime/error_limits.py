@@ -17,7 +17,7 @@ from streamproc.resilience.limits import (
     good_rows_until_broken,
     rows_until_judged,
 )
-from streamproc.resilience.tally import Tally
+from streamproc.resilience.tally import Tally, Totals
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.jobs import RecordBatch
@@ -48,6 +48,7 @@ class ErrorLimiter(CommitHook):
         self._harvested_errors = 0
         self._known: Mapping[str, Count] | None = None  # What the fleet said when `_total` was made.
         self._total = Tally(self._limits.window)
+        self._in_stages = 0
         self._unchecked = False
         self._uncommitted_halt: control.Entry | None = None
 
@@ -87,7 +88,7 @@ class ErrorLimiter(CommitHook):
         self._set_ceiling(now)
         # With calls side by side, one that hangs would keep all keys waiting there: so only if it is sure.
         rows_until = rows_until_judged if self._node.plan.concurrency == 1 else good_rows_until_broken
-        return rows_until(self._limits, self._total.totals(now))
+        return rows_until(self._limits, self._totals(now))
 
     def prepare(self) -> None:
         self._review(self._node.clock.now())
@@ -110,7 +111,7 @@ class ErrorLimiter(CommitHook):
         self._uncommitted_halt = None
 
     def report(self) -> Mapping[str, Any]:
-        rows, errors = self._total.totals(self._node.clock.now())
+        rows, errors = self._totals(self._node.clock.now())
         return {"error_limits": {"rows": rows, "errors": errors}}
 
     def close(self, seconds: float) -> None:
@@ -126,10 +127,17 @@ class ErrorLimiter(CommitHook):
         while self._good:
             partition, rows = self._good.popitem()
             self._add(partition, now, rows=rows, errors=0)
+        if (relay := self._task.relay) and relay.holding != self._in_stages:
+            self._in_stages, self._unchecked = relay.holding, True
         if self._unchecked and self._tallies and not halted:
             self._unchecked = False
-            if broken := broken_limit(self._limits, self._total.totals(now)):
+            if broken := broken_limit(self._limits, self._totals(now)):
                 self._halt(broken, now)
+
+    def _totals(self, now: float) -> Totals:
+        """Good rows that wait in a chain's stages count at once, as errors do, but commit as they settle."""
+        rows, errors = self._total.totals(now)
+        return Totals(rows + self._in_stages, errors)
 
     def _set_ceiling(self, now: float) -> None:
         """Record batches may settle the errors that are sure to break no limit, and stop at the next.
@@ -139,7 +147,7 @@ class ErrorLimiter(CommitHook):
         dispositions = self._node.dispositions
         if not any(partition.key_queues.in_batch for partition in self._tallies):
             self._harvested_errors = dispositions.settled_at_once  # A dropped partition's never will be.
-        spare = errors_to_spare(self._limits, self._total.totals(now), _MOST_AT_ONCE)
+        spare = errors_to_spare(self._limits, self._totals(now), _MOST_AT_ONCE)
         dispositions.ceiling = self._harvested_errors + spare
 
     def _add_errors(self, partition: PartitionState, *, rows: int, errors: int) -> None:

@@ -9,6 +9,7 @@ from streamproc.resilience.policy import Policy
 from streamproc.topology.graph import ERRORS, Graph, Port
 from streamproc.topology.layout import CHAINED_TO, KEEPS_HOP
 from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.options import Order
 
 COUNTS_ROOM: Final = 720  # Characters of the head's checkpoint, for the counts of all its stages.
 _COUNT_CHARACTERS: Final = 14  # Five years of 60,000 records a second in one partition, and a comma.
@@ -34,11 +35,12 @@ def chained(graph: Graph, nodes: Mapping[str, NodePlan]) -> dict[str, NodePlan]:
             continue
         feeder = plans[plan.layout.upstream[0][0]]
         plans[name] = _with_detail(plan, CHAINED_TO, _head_of(plans, feeder).name)
-        # A route settles its items one by one. With stages, one that waits there must hold only its key.
-        order = feeder.order if feeder.node.is_transform else "key"
-        plans[feeder.name] = replace(feeder, stages=(*feeder.stages, name), order=order)
+        plans[feeder.name] = replace(feeder, stages=(*feeder.stages, name))
     if problems:
         raise DefinitionError(*problems)
+    for name in reversed(nodes):
+        if plans[name].stages:
+            plans[name] = replace(plans[name], order=_order_with_stages(plans, plans[name]))
     return plans
 
 
@@ -52,6 +54,22 @@ def shares_thread(node: NodePlan) -> bool:
     in_chain = bool(node.stages or node.layout.chained_to)
     plain = not any(step.is_async for step in node.node.steps)
     return in_chain and plain and node.concurrency == 1 and node.resilience.timeout is None
+
+
+def _order_with_stages(plans: Mapping[str, NodePlan], plan: NodePlan) -> Order:
+    """An item that waits in a stage holds only its key, unless a node behind counts on partition order."""
+    if not plan.node.is_transform:
+        return "partition" if _needs_partition_order(plans, plan) else "key"
+    needed = any(_needs_partition_order(plans, plans[name]) for name in plan.stages)
+    return "partition" if needed and plan.concurrency == 1 else plan.order
+
+
+def _needs_partition_order(plans: Mapping[str, NodePlan], plan: NodePlan) -> bool:
+    """A route or the like has that order by nature, and needs it only to pass it on."""
+    if plan.node.is_transform:
+        return plan.order == "partition"
+    readers = (edge.reader for edges in plan.edges.values() for edge in edges if edge.reader)
+    return any(_needs_partition_order(plans, plans[name]) for name in readers)
 
 
 def _reasons_for_a_hop(plans: Mapping[str, NodePlan], plan: NodePlan) -> Iterator[str]:
@@ -82,6 +100,9 @@ def _reasons_for_a_hop(plans: Mapping[str, NodePlan], plan: NodePlan) -> Iterato
         yield "it has error limits"
     head = _head_of(plans, feeder)
     yield from _differences(plan, head)
+    # The head would have to take that order too, and its breaker needs other keys' calls as evidence.
+    if head.resilience.breaker and head.order != "partition" and _needs_partition_order(plans, plan):
+        yield f'it needs order="partition", and "{head.name}" has a breaker and another order'
     if sum(map(_room_for_counts, [*stages_behind(plans, head), plan])) > COUNTS_ROOM:
         yield f'the checkpoint of "{head.name}" has no room for the counts of one more node'
 

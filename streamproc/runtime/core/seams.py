@@ -158,8 +158,8 @@ class Relay(Protocol):
     """Hands a node's outputs to its stages. The loop calls it; it never blocks, and raises `NodeFailed`."""
 
     @property
-    def holding(self) -> bool:
-        """Whether any item waits for the stages."""
+    def holding(self) -> int:
+        """How many items wait for the stages."""
 
     def tie(self, finished: Sequence[Continuation]) -> None:
         """These are about to settle from one call of a batch step."""

@@ -27,7 +27,7 @@ MOST_OUTPUT_BYTES: Final = 2 << 30
 TOO_MANY: Final = "too_many_outputs"
 # Fewer stay a plain list. Of more, one value in this many is weighed: a prime, as they may come in a rhythm.
 FEW: Final = 13
-_CHUNK_BYTES: Final = 256 << 10
+CHUNK_BYTES: Final = 256 << 10
 _VISITS: Final = 256
 
 
@@ -61,7 +61,7 @@ class Spool(Sequence[T], Generic[T]):
         chunk[place] = spare
 
     def __sizeof__(self) -> int:
-        return self._tail_weight + (_CHUNK_BYTES if self._loaded[1] else 0)
+        return self._tail_weight + (CHUNK_BYTES if self._loaded[1] else 0)
 
     def chunks(self) -> Iterator[list[T]]:
         yield from map(_load, self._chunks)
@@ -90,7 +90,7 @@ class Spool(Sequence[T], Generic[T]):
     def _grown(self, weight: int) -> None:
         self.weight += weight
         self._tail_weight += weight
-        if self._tail_weight >= _CHUNK_BYTES:
+        if self._tail_weight >= CHUNK_BYTES:
             self._park_tail()
 
     def _park_tail(self) -> None:

@@ -74,6 +74,10 @@ class Supervisor:
         self.phase, self.failure, self.dispensable = Phase.ENDED, stage.failure, stage.dispensable
         self._error, self._where = stage._error, stage._where
 
+    @property
+    def may_earn_restarts(self) -> bool:
+        return self._spent > 0 and self._options.node_restart.reset_after_items is not None
+
     def delivered(self, outputs: int) -> None:
         if self.phase is Phase.RUNNING:
             self._outputs += outputs

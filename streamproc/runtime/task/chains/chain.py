@@ -1,13 +1,14 @@
 """All the stages of a task, as one hook of its head: they get their partitions and commits from here."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from streamproc.metadata.counts import STAGES, Counts, stage_counts, stored_counts
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import StageOutcome
+from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.operators.following import StageOperator
@@ -27,6 +28,20 @@ class _Hold(CommitHook):
     @property
     def blocked(self) -> str | None:
         return self.reason
+
+
+class _Deliveries(CommitHook):
+    """A stage earns its restarts back also by the items that pass it within an earlier node's batch."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = stages
+
+    def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
+        for stage in self._stages:
+            if stage.supervisor.may_earn_restarts:
+                processed = stage.node.layout.stored_name, Outcome.PROCESSED
+                passed = (batch.result_at(index).stages.get(processed, 0) for index in range(start, stop))
+                stage.supervisor.delivered(sum(passed))
 
 
 class Chain(CommitHook):
@@ -64,6 +79,7 @@ class Chain(CommitHook):
             each.state.hooks = [*each.state.hooks, self._hold]
             if following := each.following:
                 each.state.relay = relay = Relay(each, self._by_topic, following)
+                each.state.hooks = [*each.state.hooks, _Deliveries(self.stages)]
                 self._relays.append(relay)
         cutover = Cutover(self._node, self._task, [stage.node.layout for stage in self.stages])
         self._task.hooks = [cutover, *self._task.hooks, self]

@@ -1,22 +1,24 @@
 """Keeps a node's item unsettled until the stages behind it have finished with its outputs."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Final
 
 from streamproc.model.errors import ItemError
-from streamproc.model.identity import Handover
 from streamproc.model.records import Outcome
+from streamproc.model.weights import weight_of_row
 from streamproc.runtime.core.items import Continuation, Item, Result, StageOutcome, Status, Write, in_turn
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.spool import Writes, count_by_topic, weight_of_writes
+from streamproc.runtime.core.spool import CHUNK_BYTES, Writes, count_by_topic, weight_of_writes
 from streamproc.runtime.operators.following import Following
-from streamproc.runtime.task.chains.stage import Stage
+from streamproc.runtime.task.chains.stage import OnSettled, Stage
 from streamproc.runtime.task.processor import Processor
 
-_MOST_AT_ONCE: Final = 4000  # Of one item's outputs, so that millions can wait on disk.
+# One group may have this part of `max_buffer_bytes` in the stages at once. The rest can wait on disk.
+_SHARES: Final = 32
+_HANDOVER_BYTES: Final = 500  # What an output costs in a stage, beside its row.
 
 
 class _Parent:
@@ -28,8 +30,10 @@ class _Parent:
         self.group = group
         self.unsent: Iterator[Write] = iter(result.writes)
         self.ordinals: defaultdict[str, Iterator[int]] = defaultdict(count)
-        self.in_stages = 0
+        self.weight = _HANDOVER_BYTES * (len(result.writes) + len(result.pending))  # In memory, at most.
+        self.weight += weight_of_writes(result.writes)
         self.writes = Writes(item.partition.id, item.offset)
+        self.made = 0  # What those take in memory.
         self.applies = [result.apply] if result.apply else []
         self.stages: Counter[StageOutcome] = Counter(result.stages)
         self.error: ItemError | None = None
@@ -43,11 +47,13 @@ class _Parent:
 
 
 class _Group:
-    """Items that settle at one moment, in order."""
+    """Items that settle at one moment, in order. Their outputs enter the stages in that order too."""
 
     def __init__(self, size: int) -> None:
         self.parents: list[_Parent] = []
-        self.unfinished = size
+        self.missing = size  # Those that `hands_on` is not through with.
+        self.sending: deque[_Parent] = deque()  # Those that may have unsent outputs.
+        self.in_stages = 0  # The weight of the outputs that are there, which is never 0 for one.
 
 
 class Relay:
@@ -57,12 +63,10 @@ class Relay:
         self._processor = processor
         self._stages = stages
         self._following = following
+        self._most_in_stages = max(processor.node.plan.max_buffer_bytes // _SHARES, 1)
         self._groups: dict[_Group, None] = {}
         self._tied: dict[Item, _Group] = {}
-
-    @property
-    def holding(self) -> bool:
-        return bool(self._groups)
+        self.holding = 0
 
     def tie(self, finished: Sequence[Continuation]) -> None:
         """These are about to settle from one batch step. A key's items must not overtake each other in the
@@ -84,15 +88,19 @@ class Relay:
             return False
         parent = _Parent(item, result, group := group or _Group(1))
         group.parents.append(parent)
+        group.sending.append(parent)
         self._groups[group] = None
+        self.holding += 1
         item.status, item.continuation, item.error = Status.HANDED_ON, None, None
-        if type(result.writes) is not Writes:
-            item.partition.keep(item.offset, weight_of_writes(result.writes))
-        parent.in_stages = len(result.pending) + 1  # One for this call, as a stage may answer at once.
+        if type(result.writes) is Writes:
+            parent.weight = min(parent.weight, self._most_in_stages + 2 * CHUNK_BYTES)
+        item.partition.keep(item.offset, parent.weight)
+        self._send(group)  # First, as these writes were made before whatever is pending.
         for continuation in result.pending:
             stage = self._stages[continuation.item.partition.id.topic]
-            stage.take_up(continuation, partial(self._stage_settled, parent, stage))
-        self._one_fewer(parent)
+            stage.take_up(continuation, self._entered(parent, stage, _HANDOVER_BYTES))
+        group.missing -= 1
+        self._go_on(group)
         return True
 
     def dropped(self, partition: PartitionState) -> None:
@@ -101,44 +109,51 @@ class Relay:
             items = [parent.item for parent in group.parents]
             if any(item.partition is partition for item in items):
                 del self._groups[group]
+                self.holding -= len(items)
                 self._processor.schedule.release_all([each for each in items if not each.partition.dropped])
 
-    def _stage_settled(self, parent: _Parent, stage: Stage, result: Result) -> None:
+    def _entered(self, parent: _Parent, stage: Stage, weight: int) -> OnSettled:
+        parent.group.in_stages += weight
+        return partial(self._stage_settled, parent, stage, weight)
+
+    def _stage_settled(self, parent: _Parent, stage: Stage, weight: int, result: Result) -> None:
+        if (group := parent.group) not in self._groups:
+            return
         parent.keep(result.writes)
         if result.apply:
             parent.applies.append(result.apply)
         parent.stages[stage.node.layout.stored_name, result.outcome] += 1
         if result.stages:
             parent.stages.update(result.stages)
-        self._one_fewer(parent)
+        group.in_stages -= weight
+        if group.in_stages and result.writes:  # They may have to wait long, for a sibling.
+            parent.made = min(parent.made + weight_of_writes(result.writes), CHUNK_BYTES)
+            parent.item.partition.keep(parent.item.offset, parent.weight + parent.made)
+        self._go_on(group)
 
-    def _one_fewer(self, parent: _Parent) -> None:
-        parent.in_stages -= 1
-        if parent.group not in self._groups:
-            return
-        if parent.in_stages <= _MOST_AT_ONCE // 2:
-            self._send(parent)
-        if not parent.in_stages:
-            parent.group.unfinished -= 1
-            if not parent.group.unfinished:
-                self._finish(parent.group)
+    def _go_on(self, group: _Group) -> None:
+        if group.in_stages <= self._most_in_stages // 2:
+            self._send(group)
+        if not (group.in_stages or group.missing):
+            self._finish(group)
 
-    def _send(self, parent: _Parent) -> None:
-        item = parent.item
-        for write in parent.unsent:
-            topic, row = write
-            if (stage := self._stages.get(topic)) is None:
+    def _send(self, group: _Group) -> None:
+        while group.sending and group.in_stages < self._most_in_stages:
+            parent = group.sending[0]
+            if (write := next(parent.unsent, None)) is None:
+                group.sending.popleft()
+            elif (stage := self._stages.get(write[0])) is None:
                 parent.keep((write,))
-                continue
-            message: Handover = self._following.handover(item, topic, row, next(parent.ordinals[topic]))
-            stage.receive(item.partition.stages[topic], message, partial(self._stage_settled, parent, stage))
-            parent.in_stages += 1
-            if parent.in_stages >= _MOST_AT_ONCE:
-                return
+            else:
+                (topic, row), item = write, parent.item
+                message = self._following.handover(item, topic, row, next(parent.ordinals[topic]))
+                on_settled = self._entered(parent, stage, weight_of_row(row) + _HANDOVER_BYTES)
+                stage.receive(item.partition.stages[topic], message, on_settled)
 
     def _finish(self, group: _Group) -> None:
         del self._groups[group]
         for parent in group.parents:
+            self.holding -= 1
             try:
                 if parent.error:
                     raise parent.error

@@ -55,7 +55,8 @@ class Stage(Processor):
             hook.assigned(partition)
 
     def drop_partition(self, head: PartitionState, *, clean: bool) -> None:
-        partition = self.state.partitions.pop(head.id)
+        if (partition := self.state.partitions.pop(head.id, None)) is None:
+            return  # A hook has refused the head's checkpoint.
         partition.dropped = True
         del self._listeners[partition]
         self.collector.drop(partition)
