@@ -21,7 +21,7 @@ OUTPUTS = {
     "large header": lambda: Record(1, headers={"h": b"x" * 2_000_000}),
     "object": object,
     "surrogate": lambda: "\ud800",
-    "huge number": lambda: 10**30,
+    "huge number": lambda: 10**5000,  # More digits than Python reads.
     "bad key": lambda: Record(1, key=object()),
 }
 
