@@ -55,11 +55,13 @@ def decoder(codec: Codec, annotation: Any, *, ours: bool = False) -> Decoder:
 
 def for_batch(decode: Decoder, messages: Sequence[Message]) -> Decoder:
     """The quickest decoder that gives the same for these messages, which one look at them all can tell."""
+    return for_values(decode, map(type(messages[0]).value, messages) if messages else ())
+
+
+def for_values(decode: Decoder, values: Iterable[bytes | None]) -> Decoder:
     if decode is not decode_json and decode is not _decode_mapping:
         return decode
-    if any_has_long_integer([message.value() or b"" for message in messages]):
-        return decode
-    return _unchecked(decode)
+    return decode if any_has_long_integer(filter(None, values)) else _unchecked(decode)
 
 
 def direct_handover(

@@ -6,7 +6,7 @@ the standard library's parser, which is five times slower.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any, Final, Self
 
@@ -46,7 +46,7 @@ def has_long_integer(data: bytes) -> bool:
     return data.translate(_INTEGER).find(_PAST_64_BITS) >= 0
 
 
-def any_has_long_integer(batch: list[bytes]) -> bool:
+def any_has_long_integer(batch: Iterable[bytes]) -> bool:
     """A look at every fourth byte clears most batches."""
     joined = b" ".join(batch)
     return _SAMPLED_RUN in joined[::_STRIDE].translate(_INTEGER) and has_long_integer(joined)

@@ -7,8 +7,10 @@ import sys
 from functools import partial
 from typing import Final
 
+from streamproc.broker.interface import record_size
 from streamproc.connectors.error_rows import error_row
 from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
+from streamproc.metadata.provision import HEADER_ROOM
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.errors import CodecUnavailable, ItemError, NodeFailed, StreamprocError, describe
 from streamproc.model.identity import first_appearance, place_of
@@ -127,7 +129,8 @@ class Dispositions:
         problem = "its policy chose a dead letter, and dead_letters=None"
         if topic is not None:
             try:
-                self._outputs.check(row, self._record_limits[topic], topic, is_input=True)
+                if not self._surely_fits(letter, self._record_limits[topic]):
+                    self._outputs.check(row, self._record_limits[topic], topic, is_input=True)
             except ItemError as refused:
                 way_out = (
                     "change its cleanup.policy" if refused.code == "no_key" else "raise its max.message.bytes"
@@ -137,6 +140,13 @@ class Dispositions:
                 self.log(continuation, error, "dead-lettered")
                 return Result(Outcome.DEAD_LETTERED, [(topic, row)])
         raise StreamprocError(f"{describe(error)}; {problem}") from error
+
+    @staticmethod
+    def _surely_fits(letter: DeadLetter, limit: int) -> bool:
+        """The headers that we add are of bounded size, and adding them up would cost a tenth of a failure."""
+        if letter.key is None or letter.envelope:
+            return False
+        return record_size((letter.value, letter.key, 0, letter.headers)) + HEADER_ROOM <= limit
 
     def log(self, continuation: Continuation, error: BaseException, verb: str) -> None:
         line = partial(self._line, continuation, error)

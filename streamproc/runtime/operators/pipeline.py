@@ -206,10 +206,7 @@ class Pipeline(Operator):
         disposition = step.disposition(error)
         # What shutdown interrupts has not failed, so it gets no fallback either.
         if not goes_on(disposition) or job.abandoned or self.node.stopping:
-            continuation.fail(error, step)
-            if self.changes_input[number] and not self.needs_spare[number]:  # It may yet wait for a codec.
-                continuation.go_to(UNDECODED, [])
-            return None
+            return self.fail_step(continuation, error)
         if job.timed_out:  # The later steps get the time afresh.
             job.started, job.timed_out = self.node.clock.now(), False
         continuation.excused, continuation.excused_step = error, number
@@ -231,6 +228,11 @@ class Pipeline(Operator):
         except BaseException as second:
             return continuation.fail(second, f"fallback of {step.name}")
         return self.accept(continuation, given, returned if many else (returned,))
+
+    def fail_step(self, continuation: Continuation, error: BaseException) -> None:
+        continuation.fail(error, self.steps[number := continuation.step])
+        if self.changes_input[number] and not self.needs_spare[number]:  # It may yet wait for a codec.
+            continuation.go_to(UNDECODED, [])
 
     def finish(self, continuation: Continuation) -> None:
         if self.delivers or not continuation.inputs:
