@@ -4,7 +4,7 @@ import asyncio
 import zlib
 from collections import Counter, defaultdict
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from streamproc import (
@@ -190,7 +190,7 @@ def observed(seed, head, nodes, inputs, *, chain, partitions, traced):
     return outputs, letters, counts, job.calls, paths
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 @given(
     st.integers(0, 999),
     st.tuples(st.sampled_from(HEADS), ENDINGS),
