@@ -11,11 +11,12 @@ from typing import Any, Final
 from streamproc.broker.interface import record_size
 from streamproc.connectors.typed import for_batch
 from streamproc.model.envelope import ENVELOPE, is_watermark
-from streamproc.model.records import Message, Outcome, Record
-from streamproc.runtime.core.items import Continuation, Item, Result
-from streamproc.runtime.core.jobs import RecordBatch
-from streamproc.runtime.core.outputs import latest_timestamp
+from streamproc.model.records import Message, Outcome, Record, Row
+from streamproc.runtime.core.items import Continuation, Item, Result, Write
+from streamproc.runtime.core.jobs import RecordBatch, Way
+from streamproc.runtime.core.outputs import Carried, latest_timestamp
 from streamproc.runtime.core.seams import BATCH_BYTES, record_outcome, record_result
+from streamproc.runtime.core.spool import weight_of_writes
 from streamproc.runtime.operators.calls import UNFINISHED
 from streamproc.runtime.operators.following import gathered_result
 from streamproc.runtime.operators.links import (
@@ -58,6 +59,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
     latest, gated = latest_timestamp(), batch.ticket is not None
     at: Call | str
     made: Any
+    forked: Sequence[Write]  # What nodes with several outlets have written on the item's way.
     piece = context = None
 
     for message in messages:
@@ -76,7 +78,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                 continue
             return
         beside = record_size((None, key, 0, headers)) if headers else len(key) if key else 0
-        link, way, made, error = first, None, None, None
+        link, way, made, error, forked = first, None, None, None, ()
         try:
             while True:
                 for at in link.calls:
@@ -99,7 +101,15 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                     at = ROUTE
                     made = exit = link.exit or link.choose(value, data)  # type: ignore[misc]
                     at, piece, encode = ENCODE, value, exit.encode
-                    if onward := exit.link:
+                    if exit.emit:
+                        writes = exit.emit(value, Carried(key, timestamp, headers, link.inlet.key_codec))
+                        if onward := exit.link:
+                            link, data, at = onward, writes.pop(exit.onward)[1][0] or b"", DECODE
+                        forked, way, row = [*forked, *writes], exit.way, None
+                        if onward:
+                            value = onward.decode(data)
+                            continue
+                    elif onward := exit.link:
                         try:
                             if direct := exit.direct:
                                 (quick_encode, read) = direct
@@ -132,12 +142,24 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
         except BaseException as raised:
             error = raised
         if way:
-            append_way(way)
-            append(row)
+            if forked:
+                _record_forked(batch, way, forked, row)
+            else:
+                append_way(way)
+                append(row)
             continue
         used = context if type(at) is Call and at.takes_context else None
-        if not _take_over(first, link, batch, message, Stop(data, timestamp, at, piece, made, used, error)):
+        stop = Stop(data, timestamp, at, piece, made, used, error)
+        if not _take_over(first, link, batch, message, stop, forked):
             return
+
+
+def _record_forked(batch: RecordBatch, way: Way, forked: Sequence[Write], row: Row | None) -> None:
+    writes = [*forked, (way.topic, row)] if way.topic and row else forked
+    batch.ways.append(None)
+    batch.results.append(Result(way.outcome, writes, None, way.stages))
+    batch.weight += weight_of_writes(forked)
+    batch.stopped |= batch.weight >= BATCH_BYTES
 
 
 def _take_whole(link: Link, batch: RecordBatch, message: Message) -> bool:
@@ -149,7 +171,9 @@ def _take_whole(link: Link, batch: RecordBatch, message: Message) -> bool:
     return record_outcome(batch, continuation)
 
 
-def _take_over(first: Link, link: Link, batch: RecordBatch, message: Message, stop: Stop) -> bool:
+def _take_over(
+    first: Link, link: Link, batch: RecordBatch, message: Message, stop: Stop, forked: Sequence[Write]
+) -> bool:
     data, timestamp = stop.data, stop.timestamp
     if stop.error and type(stop.at) is str and not isinstance(stop.error, Exception):
         raise stop.error
@@ -164,4 +188,4 @@ def _take_over(first: Link, link: Link, batch: RecordBatch, message: Message, st
     own = Continuation(Item(batch.partition, message))
     own.timestamp, own.answers = timestamp, first.operator.all_answered
     own.result = Result(Outcome.PROCESSED, (), None, passed(link.path[:-1]))
-    return record_result(batch, own, final=gathered_result(own, (), {link.path[-1]: inner}))
+    return record_result(batch, own, final=gathered_result(own, forked, {link.path[-1]: inner}))

@@ -84,7 +84,9 @@ class FastPipeline(_Shortcut, FastOperator):
             answers = Answers(after.returned, (after if result is PROCESSED else before).certain)
             way = builder.way(result.outcome)
             calls.append(Call(number, step.fn, step.takes_context, self.needs_spare[number], way, answers))
-        key = next((outlet.key for outlet in self.node.outputs.ports.get(MAIN, ())), None)
+        if len(outlets := self.node.outputs.ports.get(MAIN, ())) > 1:
+            return builder.link(calls, builder.fork(MAIN))
+        key = next((outlet.key for outlet in outlets), None)
         return builder.link(
             calls, builder.exit(MAIN, self._quickest_encoder, key and (lambda value, _: key(value)))
         )

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 from streamproc.connectors.codecs import Codec
@@ -12,9 +13,9 @@ from streamproc.model.identity import Handover
 from streamproc.model.records import CARRIED, Headers, Message, Outcome
 from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.context import NodeContext
-from streamproc.runtime.core.items import NO_ANSWERS, NO_ENVELOPE, Continuation, StageOutcome
+from streamproc.runtime.core.items import NO_ANSWERS, NO_ENVELOPE, Continuation, StageOutcome, Write
 from streamproc.runtime.core.jobs import Way
-from streamproc.runtime.core.outputs import Outlet
+from streamproc.runtime.core.outputs import Carried, Outlet
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.operators.following import Following
@@ -52,6 +53,9 @@ class Exit:
     limit: int = 0
     # For a stage: an encoder that may raise `TypeError`, and a decoder that can rely on what it wrote.
     direct: tuple[Encoder, Decoder] | None = None
+    # With several outlets, this makes a write for each, and the one at `onward` is for `link`.
+    emit: Callable[[Any, Carried], list[Write]] | None = None
+    onward: int = 0
 
 
 class Stop(NamedTuple):
@@ -138,13 +142,31 @@ class Builder:
         if not isinstance(following, Following) or topic not in following.topics:
             address = None if plain else _address(outlet, key_of, self.inlet.key_codec)
             return Exit(port, self.way(Outcome.PROCESSED, topic), None, encoder, address, outlet.limit)
-        stage = following.inline.get(topic)
-        if not (plain and stage and isinstance(operator := stage.operator, Linkable)):
-            return Exit(port)
-        if not (link := operator.link(Builder(operator, topic, (*self._path, stage.layout.stored_name)))):
+        if not (link := self._link_to(outlet, following)):
             return Exit(port)
         direct = direct_handover(encoder, link.decode) if encoder else None
         return Exit(port, None, link, encoder, None, outlet.limit, direct)
+
+    def fork(self, port: str) -> Exit:
+        """For a port with several outlets. The loop can follow an item into one stage, but not into two."""
+        outputs, following = self._operator.node.outputs, self._operator.following
+        outlets, emit = outputs.ports[port], partial(outputs.emit, port)
+        fed = following.topics if isinstance(following, Following) else ()
+        places = [place for place, outlet in enumerate(outlets) if outlet.edge.topic in fed]
+        if not (places and isinstance(following, Following)):
+            return Exit(port, self.way(Outcome.PROCESSED), emit=emit)
+        if len(places) == 1 and (link := self._link_to(outlets[places[0]], following)):
+            return Exit(port, link=link, emit=emit, onward=places[0])
+        return Exit(port)
+
+    def _link_to(self, outlet: Outlet, following: Following) -> Link | None:
+        stage, plain = (
+            following.inline.get(topic := outlet.edge.topic),
+            outlet.carries_over(self.inlet.key_codec),
+        )
+        if not (plain and stage and isinstance(operator := stage.operator, Linkable)):
+            return None
+        return operator.link(Builder(operator, topic, (*self._path, stage.layout.stored_name)))
 
 
 def _address(outlet: Outlet, key_of: KeyOf | None, key_codec: Codec) -> Address:
