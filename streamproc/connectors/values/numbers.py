@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, Final, Self
 
 import orjson
@@ -74,11 +75,17 @@ def parse(data: bytes, fraction: Callable[[str], Any]) -> Any:
     except orjson.JSONDecodeError:
         orjson.loads(_PAST_ORJSON.sub(rb"\1", data))
     try:
-        return json.loads(data.decode(), parse_float=fraction)
+        return _decoder(fraction).decode(data.decode())
     except RecursionError:
         raise orjson.JSONDecodeError("it is nested too deeply", "", 0) from None
     except ValueError:
         raise orjson.JSONDecodeError("an integer has more digits than Python reads", "", 0) from None
+
+
+@lru_cache(maxsize=8)
+def _decoder(fraction: Callable[[str], Any]) -> json.JSONDecoder:
+    """Making one costs as much as a small value does. Threads may share it, as they do `json.loads`'s."""
+    return json.JSONDecoder(parse_float=fraction)
 
 
 def _unrounded(text: str) -> float:
