@@ -38,7 +38,7 @@ def chained(graph: Graph, nodes: Mapping[str, NodePlan]) -> dict[str, NodePlan]:
         plans[feeder.name] = replace(feeder, stages=(*feeder.stages, name))
     if problems:
         raise DefinitionError(*problems)
-    for name in reversed(nodes):
+    for name in reversed(list(nodes)):
         if plans[name].stages:
             plans[name] = replace(plans[name], order=_order_with_stages(plans, plans[name]))
     return plans

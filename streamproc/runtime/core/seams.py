@@ -161,6 +161,10 @@ class Relay(Protocol):
     def holding(self) -> int:
         """How many items wait for the stages."""
 
+    @property
+    def awaits_retry(self) -> bool:
+        """Whether an item of the chain's stages waits for its next attempt."""
+
     def tie(self, finished: Sequence[Continuation]) -> None:
         """These are about to settle from one call of a batch step."""
 

@@ -68,6 +68,10 @@ class Relay:
         self._tied: dict[Item, _Group] = {}
         self.holding = 0
 
+    @property
+    def awaits_retry(self) -> bool:
+        return any(stage.schedule.next_at() is not None for stage in self._stages.values())
+
     def tie(self, finished: Sequence[Continuation]) -> None:
         """These are about to settle from one batch step. A key's items must not overtake each other in the
         stages, and if one item has the outputs of the rest, none may commit without it."""

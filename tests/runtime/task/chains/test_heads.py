@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamproc import Breaker, ErrorLimits, RateLimit, Transient, batch
+from streamproc import Backoff, Breaker, ErrorLimits, NodeRestart, RateLimit, Transient, batch
 from streamproc.testing import Driver
 from tests.runtime.task.chains.support import awaited, chained, headed, lettered, same
 from tests.support.driving import Script, keyed, outcomes, values
@@ -129,3 +129,35 @@ def test_outputs_that_wait_for_a_stage_count_toward_the_heads_buffer():
         script.plan = "S"
         driver.advance(10)
         assert outcomes(driver, "stage") == {"processed": 2000}
+
+
+def test_a_head_says_that_it_is_blocked_when_its_window_is_full_of_what_waits_in_a_stage():
+    app, head = headed(node_restart=NodeRestart(max_replay_window=5))
+    head.deliver("stage", Script({0: "TS"}))
+    with chained(app) as driver:
+        driver.send("in", *range(20), key="k")
+        assert driver._tasks[0].describe()["blocked"] == "the replay window of in[0] is full"
+        driver.advance(10)
+        assert (driver._tasks[0].describe()["blocked"], outcomes(driver, "stage")) == (
+            None,
+            {"processed": 20},
+        )
+
+
+@pytest.mark.parametrize("ending", ["restart", "crash"])
+def test_a_heads_state_changes_once_for_an_item_that_waited_in_a_stage(ending):
+    def count(value, ctx):
+        ctx.state["seen"] = ctx.state.get("seen", 0) + 1
+        return f"{value}:{ctx.state['seen']}"
+
+    restart = NodeRestart(max_restarts=1, backoff=Backoff.constant(1))
+    app, head = headed(
+        Script({"b1": "PS" if ending == "restart" else "S"}), count, state=True, node_restart=restart
+    )
+    head.transform("stage", Script({"a2:2": "TTS"})).to_topic("out")
+    with chained(app) as driver:
+        driver.send("in", *lettered("a1", "a2", "a3", "b1"))
+        if ending == "crash":
+            driver.crash()
+        driver.advance(20)
+        assert values(driver) == ["a1:1", "b1:1", "a2:2", "a3:3"]

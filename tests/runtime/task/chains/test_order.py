@@ -8,7 +8,7 @@ from logging.handlers import BufferingHandler
 
 import pytest
 
-from streamproc import Breaker, Policy, Record, RunContext, Topology, batch
+from streamproc import Breaker, Policy, Record, RunContext, Topology, Tumbling, batch
 from streamproc.testing import Driver
 from tests.runtime.task.chains.support import RETRY, awaited, chained, headed, lettered, same
 from tests.support.driving import Script, keyed, outcomes, values
@@ -153,3 +153,22 @@ def test_a_key_that_changes_undeclared_warns_once_and_names_the_way_out(concurre
     (warning,) = (each.getMessage() for each in log.buffer)
     assert 'node "head" changes keys' in warning
     assert "chain=False" in warning
+
+
+@pytest.mark.parametrize("key", [None, lambda _: "all"])
+@pytest.mark.parametrize("first", [same, awaited])
+def test_no_watermark_passes_an_item_that_waits_in_a_stage(first, key):
+    app = Topology("t", chain=True, item_retry=RETRY)
+    head = app.topic("in", max_out_of_orderness=0).transform("head", first)
+    stage = head.transform("stage", Script({"a1": "TS"}))
+    stage.aggregate("count", window=Tumbling(10), key=key, initial=list, fold=lambda a, b: [*a, b]).to_topic(
+        "out"
+    )
+    with chained(app) as driver:
+        driver.send("in", Record("a1", key="a", timestamp=1), Record("b1", key="b", timestamp=25))
+        driver.advance(9)
+        assert values(driver) == []
+        driver.advance(3)
+        assert [each["value"] for each in values(driver)] == [["a1"]]
+        driver.flush()
+        assert [each["value"] for each in values(driver)] == [["a1"], ["b1"]]
