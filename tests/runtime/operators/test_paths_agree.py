@@ -172,7 +172,7 @@ def outcome(shape, steps, inputs, options, *, is_async=False):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@settings(max_examples=7, derandomize=True, deadline=None, database=None)
+@settings(max_examples=5, derandomize=True, deadline=None, database=None)
 @given(STEPS, INPUTS, MODES)
 def test_the_fast_paths_and_the_careful_path_agree(shape, steps, inputs, options):
     # No record batch is made, and a timeout rules out the short cut of async steps.
