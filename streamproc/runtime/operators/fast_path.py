@@ -9,7 +9,7 @@ from types import NoneType
 from typing import Any, Final
 
 from streamproc.broker.interface import record_size
-from streamproc.connectors.typed import for_batch
+from streamproc.connectors.typed import for_values
 from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.records import Message, Outcome, Record, Row
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
@@ -25,6 +25,7 @@ from streamproc.runtime.operators.links import (
     ROUTE,
     Builder,
     Call,
+    Exit,
     Link,
     Linkable,
     Stop,
@@ -32,7 +33,6 @@ from streamproc.runtime.operators.links import (
 )
 
 SPECIAL: Final = UNFINISHED | {NoneType, Record}
-SMALL_BYTES: Final = 8192  # A larger output counts toward the batch's weight.
 
 
 class Unusual(Exception):
@@ -44,6 +44,8 @@ class FastOperator(Linkable):
         self._links: dict[str, Link | None] = {}  # By topic. Made in the executor, once it knows its stages.
 
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
+        if not messages:
+            return None
         if (topic := batch.partition.id.topic) not in self._links:
             self._links[topic] = self.link(Builder(self, topic))
         # The observers of a chain have to see a sampled item in each of its nodes.
@@ -55,17 +57,19 @@ class FastOperator(Linkable):
 def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
     partition, node, special = batch.partition, first.operator.node, SPECIAL
     append, append_way = batch.results.append, batch.ways.append
-    decode, stamp, compacted = for_batch(first.decode, messages), node.inlets.stamp, node.services.compacted
+    kind = type(messages[0])  # All are of one class, whose methods `map` calls faster than the loop could.
+    values, keys = list(map(kind.value, messages)), map(kind.key, messages)
+    decode, stamp = for_values(first.decode, values), node.inlets.stamp
     latest, gated = latest_timestamp(), batch.ticket is not None
     at: Call | str
-    made: Any
+    made: Any = None
+    error: BaseException | None = None
     forked: Sequence[Write]  # What nodes with several outlets have written on the item's way.
     piece = context = None
 
-    for message in messages:
+    for message, data, key, headers in zip(messages, values, keys, map(kind.headers, messages), strict=True):
         if batch.stopped:
             return
-        data, key, headers = message.value(), message.key(), message.headers()
         try:
             if data is None or (headers and headers[0][0] == ENVELOPE):
                 raise Unusual
@@ -78,7 +82,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                 continue
             return
         beside = record_size((None, key, 0, headers)) if headers else len(key) if key else 0
-        link, way, made, error, forked = first, None, None, None, ()
+        link, way, forked = first, None, ()
         try:
             while True:
                 for at in link.calls:
@@ -132,15 +136,12 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                             key, headers = exit.address(value, data, key, headers)
                             beside = record_size((None, key, 0, headers))
                         size = len(written) + beside
-                        refused = key is None and exit.way and exit.way.topic in compacted
-                        if size <= exit.limit and timestamp <= latest and not refused:
+                        usual = key and size <= exit.small
+                        if timestamp <= latest and (usual or _fits(link, exit, batch, size, key)):
                             way, row = exit.way, (written, key, timestamp, headers)
-                            if size > SMALL_BYTES:
-                                batch.weight += size
-                                batch.stopped |= batch.weight >= BATCH_BYTES
                 break
         except BaseException as raised:
-            error = raised
+            way, made, error = None, None, raised
         if way:
             if forked:
                 _record_forked(batch, way, forked, row)
@@ -149,17 +150,30 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                 append(row)
             continue
         used = context if type(at) is Call and at.takes_context else None
-        stop = Stop(data, timestamp, at, piece, made, used, error)
+        stop, error = Stop(data, timestamp, at, piece, made, used, error), None
         if not _take_over(first, link, batch, message, stop, forked):
             return
+
+
+def _fits(link: Link, exit: Exit, batch: RecordBatch, size: int, key: bytes | None) -> bool:
+    """For a row that is large, or has no key."""
+    if size > exit.small:
+        _weigh(batch, size)
+    refused = key is None and exit.way and exit.way.topic in link.operator.node.services.compacted
+    return size <= exit.limit and not refused
+
+
+def _weigh(batch: RecordBatch, weight: int) -> None:
+    batch.weight += weight
+    if batch.weight >= BATCH_BYTES:
+        batch.stopped = True
 
 
 def _record_forked(batch: RecordBatch, way: Way, forked: Sequence[Write], row: Row | None) -> None:
     writes = [*forked, (way.topic, row)] if way.topic and row else forked
     batch.ways.append(None)
     batch.results.append(Result(way.outcome, writes, None, way.stages))
-    batch.weight += weight_of_writes(forked)
-    batch.stopped |= batch.weight >= BATCH_BYTES
+    _weigh(batch, weight_of_writes(forked))
 
 
 def _take_whole(link: Link, batch: RecordBatch, message: Message) -> bool:
@@ -175,7 +189,7 @@ def _take_over(
     first: Link, link: Link, batch: RecordBatch, message: Message, stop: Stop, forked: Sequence[Write]
 ) -> bool:
     data, timestamp = stop.data, stop.timestamp
-    if stop.error and type(stop.at) is str and not isinstance(stop.error, Exception):
+    if stop.error is not None and type(stop.at) is str and not isinstance(stop.error, Exception):
         raise stop.error
     partition, handed = link.input_of(batch.partition, message, data, timestamp)
     continuation = Continuation(Item(partition, handed))

@@ -80,7 +80,7 @@ class Forwarding(FastOperator):
         return builder.link((), None, self._chooser(topic, exit_at))
 
     def take_over(self, continuation: Continuation, stop: Stop) -> None:
-        if stop.error:
+        if stop.error is not None:
             return self._fail(continuation, stop.error, str(stop.at))
         return self._send(continuation, stop.value, [stop.made.port])
 

@@ -15,8 +15,8 @@ from streamproc.runtime.core.items import PROCESSED, UNDECODED, Continuation, Re
 from streamproc.runtime.core.jobs import Attempt, drive
 from streamproc.runtime.core.outputs import Outlet, latest_timestamp
 from streamproc.runtime.operators.calls import completed
-from streamproc.runtime.operators.fast_path import SMALL_BYTES, SPECIAL, FastOperator, Unusual
-from streamproc.runtime.operators.links import DECODE, Builder, Call, Encoder, Link, Stop
+from streamproc.runtime.operators.fast_path import SPECIAL, FastOperator, Unusual
+from streamproc.runtime.operators.links import DECODE, SMALL_BYTES, Builder, Call, Encoder, Link, Stop
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.topology.graph import MAIN
 
@@ -94,14 +94,24 @@ class FastPipeline(_Shortcut, FastOperator):
     def take_over(self, continuation: Continuation, stop: Stop) -> None:
         at, value, error, last = stop.at, stop.value, stop.error, len(self.steps)
         if isinstance(at, Call):
-            if error or at.number + 1 < last or type(stop.made) is not Record or self.gated or self.delivers:
+            if error is not None and self.steps[at.number].on_error is None:
+                continuation.answers = self._answers_before[at.number]
+                continuation.go_to(at.number, [value])
+                return self.fail_step(continuation, error)
+            if (
+                error is not None
+                or at.number + 1 < last
+                or type(stop.made) is not Record
+                or self.gated
+                or self.delivers
+            ):
                 job, timestamp = Attempt([continuation]), continuation.timestamp
                 return drive(self._resume(job, timestamp, at.number, value, stop.context, stop.made, error))
             value = stop.made
         if at != DECODE:
             continuation.answers = self.all_answered
             continuation.go_to(last, [value])
-        return continuation.fail(error, str(at)) if error else self.finish(continuation)
+        return continuation.fail(error, str(at)) if error is not None else self.finish(continuation)
 
 
 class AsyncPipeline(_Shortcut):

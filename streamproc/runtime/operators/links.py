@@ -25,6 +25,8 @@ Encoder = Callable[[Any], bytes]
 KeyOf = Callable[[Any, bytes], Any]  # Gets the value, and the bytes that the node read.
 Address = Callable[[Any, bytes, bytes | None, Headers | None], tuple[bytes | None, Headers | None]]
 
+SMALL_BYTES: Final = 8192
+
 # The names that a dead letter gives to work of our own.
 DECODE: Final = "decode"
 ROUTE: Final = "route"
@@ -50,7 +52,8 @@ class Exit:
     link: "Link | None" = None  # Or it goes on in this stage.
     encode: Encoder | None = None  # Without one, the bytes go on as they came.
     address: Address | None = None  # Without one, so do the key and the headers.
-    limit: int = 0
+    limit: int = 0  # Of a row's size, if there is a row.
+    small: int = 0  # A larger row counts toward the batch's weight.
     # For a stage: an encoder that may raise `TypeError`, and a decoder that can rely on what it wrote.
     direct: tuple[Encoder, Decoder] | None = None
     # With several outlets, this makes a write for each, and the one at `onward` is for `link`.
@@ -139,13 +142,14 @@ class Builder:
             return Exit(port, None if outlets else self.way(Outcome.PROCESSED))
         (outlet,), following = outlets, self._operator.following
         topic, encoder, plain = outlet.edge.topic, encode(outlet), outlet.carries_over(self.inlet.key_codec)
+        limit, small = outlet.limit, min(outlet.limit, SMALL_BYTES)
         if not isinstance(following, Following) or topic not in following.topics:
             address = None if plain else _address(outlet, key_of, self.inlet.key_codec)
-            return Exit(port, self.way(Outcome.PROCESSED, topic), None, encoder, address, outlet.limit)
+            return Exit(port, self.way(Outcome.PROCESSED, topic), None, encoder, address, limit, small)
         if not (link := self._link_to(outlet, following)):
             return Exit(port)
         direct = direct_handover(encoder, link.decode) if encoder else None
-        return Exit(port, None, link, encoder, None, outlet.limit, direct)
+        return Exit(port, None, link, encoder, None, limit, small, direct)
 
     def fork(self, port: str) -> Exit:
         """For a port with several outlets. The loop can follow an item into one stage, but not into two."""
