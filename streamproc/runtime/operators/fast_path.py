@@ -65,7 +65,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
     made: Any = None
     error: BaseException | None = None
     forked: Sequence[Write]  # What nodes with several outlets have written on the item's way.
-    piece = context = None
+    spare = context = exit = None
 
     for message, data, key, headers in zip(messages, values, keys, map(kind.headers, messages), strict=True):
         if batch.stopped:
@@ -86,14 +86,17 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
         try:
             while True:
                 for at in link.calls:
-                    piece = link.operator.copy(value) if at.needs_spare else value
                     fn = at.fn
-                    if at.takes_context:
-                        made = fn(value, context := link.context_of(partition, message, data, timestamp))
-                        if gated and context._spared and link is first:
-                            break
-                    else:
+                    if at.simple:
                         made = fn(value)
+                    else:
+                        spare = link.operator.copy(value) if at.needs_spare else None
+                        context = (
+                            link.context_of(partition, message, data, timestamp) if at.takes_context else None
+                        )
+                        made = fn(value, context) if context else fn(value)
+                        if gated and context and context._spared and link is first:
+                            break
                     if type(made) in special:
                         if made is None:
                             way, row = at.without_output, None
@@ -102,10 +105,21 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                         break
                     value = made
                 else:
-                    at = ROUTE
-                    made = exit = link.exit or link.choose(value, data)  # type: ignore[misc]
-                    at, piece, encode = ENCODE, value, exit.encode
-                    if exit.emit:
+                    if not (exit := link.exit):
+                        at = ROUTE
+                        exit = link.choose(value, data)  # type: ignore[misc]
+                    at, encode = ENCODE, exit.encode
+                    if small := exit.small:
+                        written = encode(value) if encode else data
+                        if exit.address:
+                            key, headers = exit.address(value, data, key, headers)
+                            beside = record_size((None, key, 0, headers))
+                        size = len(written) + beside
+                        if timestamp <= latest and (
+                            (key and size <= small) or _fits(link, exit, batch, size, key)
+                        ):
+                            way, row = exit.way, (written, key, timestamp, headers)
+                    elif exit.emit:
                         writes = exit.emit(value, Carried(key, timestamp, headers, link.inlet.key_codec))
                         if onward := exit.link:
                             link, data, at = onward, writes.pop(exit.onward)[1][0] or b"", DECODE
@@ -116,7 +130,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                     elif onward := exit.link:
                         try:
                             if direct := exit.direct:
-                                (quick_encode, read) = direct
+                                quick_encode, read = direct
                                 written = quick_encode(value)
                             else:
                                 written, read = encode(value) if encode else data, onward.decode
@@ -128,29 +142,24 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                             link, data, at = onward, written, DECODE
                             value = read(data)
                             continue
-                    elif not exit.limit:
-                        way, row = exit.way, None
                     else:
-                        written = encode(value) if encode else data
-                        if exit.address:
-                            key, headers = exit.address(value, data, key, headers)
-                            beside = record_size((None, key, 0, headers))
-                        size = len(written) + beside
-                        usual = key and size <= exit.small
-                        if timestamp <= latest and (usual or _fits(link, exit, batch, size, key)):
-                            way, row = exit.way, (written, key, timestamp, headers)
+                        way, row = exit.way, None
                 break
         except BaseException as raised:
             way, made, error = None, None, raised
-        if way:
-            if forked:
-                _record_forked(batch, way, forked, row)
-            else:
-                append_way(way)
-                append(row)
+        if way and not forked:
+            append_way(way)
+            append(row)
             continue
-        used = context if type(at) is Call and at.takes_context else None
-        stop, error = Stop(data, timestamp, at, piece, made, used, error), None
+        if way:
+            _record_forked(batch, way, forked, row)
+            continue
+        if isinstance(at, Call):
+            piece, used = spare if at.needs_spare else value, context if at.takes_context else None
+            stop = Stop(data, timestamp, at, piece, made, used, error)
+        else:
+            stop = Stop(data, timestamp, at, value, exit, None, error)
+        error = None
         if not _take_over(first, link, batch, message, stop, forked):
             return
 

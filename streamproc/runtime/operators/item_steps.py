@@ -83,7 +83,8 @@ class FastPipeline(_Shortcut, FastOperator):
             step, result = self.steps[number], self.without_output[number]
             answers = Answers(after.returned, (after if result is PROCESSED else before).certain)
             way = builder.way(result.outcome)
-            calls.append(Call(number, step.fn, step.takes_context, self.needs_spare[number], way, answers))
+            needs = step.takes_context, self.needs_spare[number]
+            calls.append(Call(number, step.fn, *needs, not any(needs), way, answers))
         if len(outlets := self.node.outputs.ports.get(MAIN, ())) > 1:
             return builder.link(calls, builder.fork(MAIN))
         key = next((outlet.key for outlet in outlets), None)

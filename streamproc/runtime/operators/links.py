@@ -39,6 +39,7 @@ class Call:
     fn: Callable[..., Any]
     takes_context: bool
     needs_spare: bool
+    simple: bool  # It does neither of those.
     without_output: Way  # How an item ends that it returns `None` for...
     answers_without_output: Answers  # ...and what a breaker learns of that.
 
@@ -53,7 +54,7 @@ class Exit:
     encode: Encoder | None = None  # Without one, the bytes go on as they came.
     address: Address | None = None  # Without one, so do the key and the headers.
     limit: int = 0  # Of a row's size, if there is a row.
-    small: int = 0  # A larger row counts toward the batch's weight.
+    small: int = 0  # Set if the way has a row. A larger one counts toward the batch's weight.
     # For a stage: an encoder that may raise `TypeError`, and a decoder that can rely on what it wrote.
     direct: tuple[Encoder, Decoder] | None = None
     # With several outlets, this makes a write for each, and the one at `onward` is for `link`.
@@ -149,7 +150,7 @@ class Builder:
         if not (link := self._link_to(outlet, following)):
             return Exit(port)
         direct = direct_handover(encoder, link.decode) if encoder else None
-        return Exit(port, None, link, encoder, None, limit, small, direct)
+        return Exit(port, None, link, encoder, None, limit, direct=direct)
 
     def fork(self, port: str) -> Exit:
         """For a port with several outlets. The loop can follow an item into one stage, but not into two."""
