@@ -10,6 +10,7 @@ import orjson
 
 from simulator.stand_ins import World
 from simulator.traffic import Item
+from streamproc.metadata.counts import stage_counts
 from streamproc.progress import checkpoint
 
 TOPOLOGY: Final = "sim"
@@ -49,9 +50,10 @@ class Evidence:
     def check_counts(self, node: str, expected: Mapping[str, int]) -> Iterator[str]:
         """The engine's own accounting has to agree with what is in the topics."""
         said: Counter[str] = Counter()
-        for commit in self.world.cluster.group(f"{TOPOLOGY}.{node}").commits.values():
-            said.update(
-                {outcome.value: number for outcome, number in checkpoint.decode(*commit).counts.items()}
-            )
+        for name, group in self.world.cluster.groups.items():
+            for stored in (checkpoint.decode(*commit) for commit in group.commits.values()):
+                own = stored.counts if name == f"{TOPOLOGY}.{node}" else {}
+                for counts in (own, stage_counts(stored.extra).get(node, Counter())):
+                    said.update({outcome.value: number for outcome, number in counts.items()})
         if +said != +Counter(expected):
             yield f"{node} counts {dict(+said)}, and not {dict(+Counter(expected))}"

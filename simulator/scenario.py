@@ -36,6 +36,7 @@ class Scenario:
     """A kind of scenario says what the topology is, and what happens to it."""
 
     most_faults: ClassVar[int]
+    chain = False  # For the processes that start from now on.
 
     def __init__(
         self, seed: int, number: int, *, break_commit: bool, show: Callable[[str], None] | None = None
@@ -97,6 +98,7 @@ class Scenario:
     def _build(self) -> Topology:
         app = Topology(
             TOPOLOGY,
+            chain=self.chain,
             commit_interval=self._commit_interval,
             dead_letters=DEAD_LETTERS,
             on_item_failure="dead_letter",

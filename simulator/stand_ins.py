@@ -40,6 +40,7 @@ class World:
     cluster: Cluster
     redis: Redis
     disks: Disks = field(default_factory=Disks)
+    rechained: bool = False  # A deploy has turned chains on or off.
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Final
 
 from simulator.evidence import Evidence
-from simulator.stages.stage import ItemStage
+from simulator.stages.stage import ItemStage, Stage
 from simulator.traffic import Item
 from simulator.world.process import Process, running
 from streamproc import (
@@ -40,6 +40,7 @@ class Call(ItemStage):
     """A flaky item fails as often as it has retries, and a hopeless one always."""
 
     fates: tuple[str, ...] = _FATES
+    _follows = False
 
     def draw(self) -> None:
         pick = self.chance.choice
@@ -58,20 +59,30 @@ class Call(ItemStage):
         self._calls: Counter[int] = Counter()
         self._idempotency_keys: defaultdict[int, set[str]] = defaultdict(set)
 
+    def follow(self, head: Stage) -> None:
+        super().follow(head)
+        self._follows = True
+        self.options.pop("rate_limit", None)
+        self.rekeys, most = False, head.options.get("concurrency", 1)
+        self.options["order"] = self.chance.choice(("key", "key", "partition"))
+        self.options["concurrency"] = most if self.is_async else self.chance.choice([1, most])
+
     def build(self, app: Topology, stream: Stream[Any]) -> Stream[Any]:
         def screen(item: Item) -> Item | None:
             return None if self.fate(item, self.fates) == "filtered" else item
 
-        def call(item: Item, ctx: Context) -> Record[Item] | None:
+        def call(item: Item, ctx: Context) -> Any:
             with self._in_call(item):
                 time.sleep(self.latency * self.chance.random())
                 return self._answer(item, ctx)
 
-        async def call_async(item: Item, ctx: Context) -> Record[Item] | None:
+        async def call_async(item: Item, ctx: Context) -> Any:
             with self._in_call(item):
                 await asyncio.sleep(self.latency * self.chance.random())
                 return self._answer(item, ctx)
 
+        if self.rekeys:  # That ends a chain.
+            call.__annotations__["return"] = call_async.__annotations__["return"] = Record[Item] | None
         options = self.options | {"item_retry": ItemRetry(max_retries=self.retries, backoff=_BACKOFF)}
         called = stream.transform(self.name, screen, call_async if self.is_async else call, **options)
         if self.has_error_hop:
@@ -82,10 +93,12 @@ class Call(ItemStage):
         fate = self.fate(item, self.fates)
         return None if fate in ("invalid", "hopeless") else [] if fate in ("filtered", "dropped") else [item]
 
-    def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
-        yield from super().check(run, inputs)
+    def check_endings(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
+        yield from super().check_endings(run, inputs)
         keys = self._idempotency_keys.values()
-        if any(len(each) != 1 for each in keys) or len(set().union(*keys)) != len(keys):
+        # A call that was not committed when its chain was turned on or off is repeated under another key.
+        repeated = any(len(each) != 1 for each in keys) and not self.world.rechained
+        if repeated or len(set().union(*keys)) != sum(map(len, keys)):
             yield f"{self.name}: items and idempotency keys are not one to one"
 
     def reach_service(self, item: Item, ctx: Context) -> None:
@@ -96,7 +109,11 @@ class Call(ItemStage):
         scheduler, options = self.world.scheduler, self.options
         keys = self._running[process := running(scheduler)]
         in_turn = item["key"] not in keys or options["order"] == "none"
-        if process.alive and not (in_turn and len(keys) < options["concurrency"]):
+        # Amid a deploy a stage runs in its own task too, and only calls that share a thread take turns.
+        in_several_tasks = (
+            self._follows and self.world.rechained and (self.is_async or options["concurrency"] > 1)
+        )
+        if process.alive and not (in_turn and (in_several_tasks or len(keys) < options["concurrency"])):
             scheduler.problems.append(f"{process.name} runs {item} in {self.name}, beside the keys {keys}")
         keys.append(item["key"])
         try:
@@ -104,7 +121,7 @@ class Call(ItemStage):
         finally:
             keys.remove(item["key"])
 
-    def _answer(self, item: Item, ctx: Context) -> Record[Item] | None:
+    def _answer(self, item: Item, ctx: Context) -> Record[Item] | Item | None:
         self.world.scheduler.wait(0)  # A dead process gets no further.
         fate = self.fate(item, self.fates)
         self.world.scheduler.note(f"{self.name} calls for {fate} item {item['id']}, attempt {ctx.attempt}")
@@ -120,7 +137,7 @@ class Call(ItemStage):
             raise ItemError("no retry will help")
         if fate == "hopeless" or (fate == "flaky" and self._calls[item["id"]] <= self.retries):
             raise Transient("the service fails on this item")
-        return Record(item, key=f"{ctx.key}'" if self.rekeys else ctx.key)
+        return Record(item, key=f"{ctx.key}'") if self.rekeys else item
 
 
 class GuardedCall(Call):

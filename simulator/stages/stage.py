@@ -40,6 +40,10 @@ class Stage:
     def draw(self) -> None:
         """Choose the options, with `self.chance`."""
 
+    def follow(self, head: "Stage") -> None:
+        """Give up the options that would keep it out of a chain behind `head`."""
+        self.options.pop("partitions", None)
+
     def build(self, app: Topology, stream: Stream[Any]) -> Stream[Any] | None:
         """Called for each process. What it returns is written to `self.output`."""
         raise NotImplementedError
@@ -75,21 +79,30 @@ class ItemStage(Stage):
 
     def failures(self, run: Evidence) -> list[tuple[Item, str]]:
         """Its dead letters and error rows, each with the message of its error."""
-        return run.dead_letters(self.name) + [
-            ({name: row[name] for name in row if not name.startswith("error_")}, row["error_description"])
-            for row in run.values(f"{self.name}-errors")
-        ]
+        return run.dead_letters(self.name) + list(map(self.failure_in, run.values(f"{self.name}-errors")))
+
+    def failure_in(self, row: Item) -> tuple[Item, str]:
+        return {name: row[name] for name in row if not name.startswith("error_")}, row["error_description"]
+
+    def expected(self, run: Evidence, inputs: list[Item]) -> list[Item]:
+        return [each for result in self._results(run, inputs) for each in result or ()]
 
     def check(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
-        failures = self.failures(run)
-        excused = {item["id"] for item, error in failures if self.may_give_up(run, item, error)}
-        results = [None if item["id"] in excused else self.model(item) for item in inputs]
-        failing = [item for item, result in zip(inputs, results, strict=True) if result is None]
-        expected, found = [each for result in results for each in result or ()], self.outputs(run)
-        yield from same(f"{self.name}'s failed items", failing, (item for item, _ in failures))
+        yield from self.check_endings(run, inputs)
+        expected, found = self.expected(run, inputs), self.outputs(run)
         yield from same(f"{self.name}'s output", expected, found)
         if self.options.get("order") != "none":
             yield from in_order(self.name, expected, found)
+
+    def _results(self, run: Evidence, inputs: list[Item]) -> list[list[Item] | None]:
+        excused = {item["id"] for item, error in self.failures(run) if self.may_give_up(run, item, error)}
+        return [None if item["id"] in excused else self.model(item) for item in inputs]
+
+    def check_endings(self, run: Evidence, inputs: list[Item]) -> Iterator[str]:
+        """All that can be judged without its output."""
+        results = self._results(run, inputs)
+        failing = [item for item, result in zip(inputs, results, strict=True) if result is None]
+        yield from same(f"{self.name}'s failed items", failing, (item for item, _ in self.failures(run)))
         filtered = results.count([])
         yield from run.check_counts(
             self.name,
