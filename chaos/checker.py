@@ -21,6 +21,7 @@ class Evidence:
     payments: Rows
     rejected: Rows
     enriched: Rows
+    parts: Rows
     dead_letters: Rows
     late: Rows
     revenue: Rows
@@ -36,12 +37,15 @@ class Evidence:
 def check(run: Evidence) -> list[str]:
     """Everything that is wrong."""
     served = [_order(order) for order in run.fated(*_SERVED)]
+    parts = [(order["id"], part) for order in run.fated("plain", "stuck") for part in (1, 2)]
     return [
         *once("error hop", map(_order, run.fated("invalid")), map(_order, run.rejected)),
         *once("dead letters", map(_order, run.fated(*_DEAD_LETTERED)), map(_order, run.dead_letters)),
         *once("enriched", served, map(_order, run.enriched)),
         *once("file sink", served, map(_order, run.archive)),
+        *once("parts", parts, ((row["id"], row["part"]) for row in run.parts)),
         *_in_order("enriched", run.enriched),
+        *_in_order("parts", run.parts),
         *_in_order("file sink", run.archive),
         *_windows(run),
         *once("join", _pairs(run), ((_id(pair["left"]), _id(pair["right"])) for pair in run.paid)),
@@ -114,6 +118,10 @@ def _accounting(run: Evidence) -> Iterator[str]:
     expected = {
         "validate": {"processed": valid, "filtered": count("void"), "error_rows": count("invalid")},
         "enrich": {"processed": served, "dead_lettered": count(*_DEAD_LETTERED)},
+        "explain": {"processed": count("invalid")},
+        "admit": {"processed": valid},
+        "book": {"processed": served},
+        "split": {"processed": served - count("flaky"), "skipped": count("flaky")},
         "archive": {"processed": served},
         "revenue": {"processed": served - len(run.late), "late": len(run.late)},
         "paid": {"processed": valid + len(run.payments)},

@@ -25,7 +25,7 @@ from chaos.workers import Commands, Worker
 from localservices import KafkaCluster, RedisServer
 
 PROTOCOLS = ("classic", "consumer")
-_TOPICS = ("orders", "payments", "late", *OUTPUTS)
+_TOPICS = ("orders", "payments", "late", "parts", *OUTPUTS)
 _RETRY_PAUSE = 4
 
 

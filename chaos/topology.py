@@ -1,7 +1,7 @@
 """The topology under test. An order's `fate` says how it has to end."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from streamproc import Backoff, Breaker, Context, ItemError, ItemRetry, Topology, Transient, Tumbling
@@ -30,14 +30,29 @@ async def enrich(order: Order, ctx: Context) -> Order:
     return order | {"manual": ctx.is_manual_retry}
 
 
+def book(order: Order, ctx: Context) -> Order:
+    if order["fate"] == "flaky" and ctx.attempt == 1:
+        raise Transient("later orders of this customer have to wait")
+    return order
+
+
+def split(order: Order) -> Iterator[Order]:
+    yield order | {"part": 1}
+    if order["fate"] == "flaky":
+        raise ItemError("the first part must not come out either")
+    yield order | {"part": 2}
+
+
 def build(params: Mapping[str, str]) -> Topology:
     name, window = params["name"], Tumbling(int(params["window_ms"]) / 1000)
     disorder = int(params["disorder_ms"]) / 1000
     # Long enough that a fault always finds work uncommitted, and that two cores can carry the brokers.
     app = Topology(name, commit_interval=0.5)
 
-    valid = app.topic(f"{name}-orders", max_out_of_orderness=disorder).transform("validate", validate)
-    valid.errors().to_topic(f"{name}-rejected")
+    # Two chains: one on the fast path of "validate", and one behind the concurrent calls of "enrich".
+    checked = app.topic(f"{name}-orders", max_out_of_orderness=disorder).transform("validate", validate)
+    checked.errors().transform("explain", lambda row: row, chain=True).to_topic(f"{name}-rejected")
+    valid = checked.route("admit", {"paying": lambda order: order["cents"] > 0}, chain=True)["paying"]
 
     enriched = valid.transform(
         "enrich",
@@ -46,8 +61,9 @@ def build(params: Mapping[str, str]) -> Topology:
         item_retry=ItemRetry(max_retries=5, backoff=Backoff.exponential(0.05, max_delay=1)),
         breaker=Breaker(name, consecutive_failures=5, open_duration=0.5, when_open="pause", max_pause=None),
         on_item_failure="dead_letter",
-    )
+    ).transform("book", book, item_retry=ItemRetry(backoff=Backoff.exponential(0.05)), chain=True)
     enriched.to_topic(f"{name}-enriched")
+    enriched.transform("split", split, on_item_failure="skip", chain=True).to_topic(f"{name}-parts")
     enriched.to_jsonl("archive", params["file"])
 
     revenue = enriched.aggregate(

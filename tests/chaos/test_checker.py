@@ -34,6 +34,7 @@ RIGHT = Evidence(
     payments=PAYMENTS,
     rejected=[INVALID],
     enriched=[STUCK, FIRST, SECOND],
+    parts=[order | {"part": part} for order in (FIRST, STUCK) for part in (1, 2)],
     dead_letters=[STUCK, HOPELESS],
     late=[STUCK],
     revenue=[{"key": "r", "start": 0.0, "value": [2, 110]}],
@@ -46,6 +47,10 @@ RIGHT = Evidence(
     accounting={
         "validate": counts(processed=4, filtered=1, error_rows=1),
         "enrich": counts(processed=3, dead_lettered=2),
+        "explain": counts(processed=1),
+        "admit": counts(processed=4),
+        "book": counts(processed=3),
+        "split": counts(processed=2, skipped=1),
         "archive": counts(processed=3),
         "revenue": counts(processed=2, late=1),
         "paid": counts(processed=6),
@@ -62,7 +67,9 @@ def test_a_right_run_has_no_problem():
     assert check(RIGHT) == []
 
 
-@pytest.mark.parametrize("output", ["rejected", "enriched", "dead_letters", "revenue", "paid", "archive"])
+@pytest.mark.parametrize(
+    "output", ["rejected", "enriched", "parts", "dead_letters", "revenue", "paid", "archive"]
+)
 def test_one_record_lost_or_doubled_in_any_output_is_named(output):
     rows = getattr(RIGHT, output)
     assert "1 lost" in problems(**{output: rows[:-1]})
