@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from localservices import KafkaCluster, RedisServer
+from tests.support.alone import is_alone, pytest_runtest_protocol  # noqa: F401
 from tests.support.services import shared_brokers, shared_postgres_dsn, shared_redis_url
 from tests.support.workers import Site
 
@@ -92,6 +93,12 @@ def any_site(request: pytest.FixtureRequest) -> Site:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """The long files start first, so that no worker is left alone with one at the end."""
-    long = ("tests/topologies/", "tests/hazards/", "tests/chaos/", "tests/neighbours/", "tests/evolution/")
-    items.sort(key=lambda item: not item.nodeid.startswith(long))
+    """The long files start first, so that no worker is left with one. Those that run alone come last."""
+    long = (
+        "tests/topologies/",
+        "tests/hazards/",
+        "tests/neighbours/",
+        "tests/evolution/",
+        "tests/simulator/",
+    )
+    items.sort(key=lambda item: (is_alone(item), not item.nodeid.startswith(long)))

@@ -8,7 +8,7 @@ from chaos.brokers import QUICK_START, three_brokers
 from chaos.schedule import HAND, Fault, schedule
 from chaos.soak import Soak
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.alone]
 
 
 @pytest.fixture(scope="module")

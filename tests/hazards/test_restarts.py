@@ -9,6 +9,8 @@ from tests.hazards.job import items
 from tests.support.topics import TIMEOUT, Topics
 from tests.support.workers import Site
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def cluster(tmp_path):
