@@ -186,4 +186,6 @@ def test_a_refusal_that_would_hit_every_record_is_no_items_fault(server, unique)
     )
     incompatible = {**AVRO, "fields": [ID, {"name": "required", "type": "string"}]}
     with pytest.raises(CodecUnavailable, match="409"):
-        SchemaRegistry(server.url).avro(incompatible).for_topic(unique, False).encode({"id": 1})
+        SchemaRegistry(server.url).avro(incompatible).for_topic(unique, False).encode(
+            {"id": 1, "required": "given"}
+        )

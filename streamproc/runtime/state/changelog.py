@@ -72,14 +72,15 @@ class Changelog:
         self._broker = broker
         self._admin = admin
         self._end: Future[dict[Partition, int]] | None = None  # Asked for once a sweep is due.
+        self._changed_while_due = 0  # Bytes, which the sweep's first slice makes up for.
         self._max_record_bytes = max_record_bytes
         self._committed = replace(position)
         self._damaged = False
 
     @property
     def behind(self) -> bool:
-        """Whether there is something to write."""
-        return self.store.changed or self._damaged
+        """Whether there is something to write. A sweep that is due begins even if the input goes quiet."""
+        return self.store.changed or self._damaged or self._end is not None
 
     def rewrite(self, end: int) -> None:
         """The log, which ends at that offset, has lost records that the store has: copy all forward."""
@@ -94,6 +95,7 @@ class Changelog:
         changed_bytes = size_of(changes)
         position.logged_bytes += changed_bytes
         if not position.sweep_first and position.logged_bytes > SWEEP_AFTER_BYTES + 2 * position.live_bytes:
+            changed_bytes = self._changed_while_due = self._changed_while_due + changed_bytes
             self._sweep_when_end_is_known()
         if position.sweep_first:
             # Twice as fast as the state can grow, so that the sweep ends.
@@ -125,7 +127,7 @@ class Changelog:
         if self._end is None:
             self._end = self._admin.submit(partial(self._broker.offsets, [self.partition], "end"))
         elif self._end.done():
-            answer, self._end = self._end, None
+            answer, self._end, self._changed_while_due = self._end, None, 0
             with suppress(BrokerError):  # The next commit asks again.
                 self._begin_sweep(answer.result()[self.partition])
 

@@ -117,6 +117,18 @@ def test_commits_go_on_while_an_admin_call_hangs(owner, monkeypatch, call):
     assert owner.state() == {b"k": b"19", b"other": b"v"}
 
 
+def test_a_burst_is_swept_although_nothing_follows_it(owner, monkeypatch):
+    monkeypatch.setattr(changelog_module, "SWEEP_AFTER_BYTES", 100)
+    monkeypatch.setattr(changelog_module, "SWEEP_SLICE_BYTES", 10)
+    owner.take_over(None)
+    owner.commit({b"early": b"v"})
+    owner.commit({b"k%d" % number: b"v" for number in range(100)})
+    while owner.changelog.behind:
+        owner.commit({})
+    assert owner.bounds()[0] > 0
+    assert owner.take_over(None).problem is None and len(owner.state()) == 101
+
+
 def fill(owner, directory, commits=3):
     owner.take_over(directory)
     for number in range(commits):
