@@ -1,7 +1,6 @@
 """W4 in streamproc. `shape` is "chained", "unchained" or "one_node", which has no route."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from w4_logic import enrich, is_large, price, screen, validate
 
@@ -10,8 +9,7 @@ from streamproc import Topology
 
 def build(params: Mapping[str, str]) -> Topology:
     target, shape = params["target"], params["shape"]
-    options: dict[str, Any] = {"chain": True} if shape == "chained" else {}
-    app = Topology(params["name"], dead_letters=f"{target}-failed", **options)
+    app = Topology(params["name"], dead_letters=f"{target}-failed", chain=shape == "chained")
     orders = app.topic(params["source"])
     steps = (validate, price, enrich, screen) if shape == "one_node" else (validate,)
     if params["failures"] == "error_row":
