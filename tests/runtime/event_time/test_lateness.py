@@ -9,7 +9,7 @@ from streamproc import Files, Topology, Tumbling
 from streamproc.testing import Driver, FakeClock
 from tests.runtime.state.support import count, counting, event
 
-NOW = int(time.time()) + 600  # Ahead of the real clock, so that the fake one counts.
+NOW = 4_000_000_000  # Ahead of the real clock until 2096, so that the fake one counts.
 
 WAYS = {
     "direct": None,
