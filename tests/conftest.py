@@ -13,6 +13,8 @@ from tests.support.alone import is_alone, pytest_runtest_protocol  # noqa: F401
 from tests.support.services import shared_brokers, shared_postgres_dsn, shared_redis_url
 from tests.support.workers import Site
 
+pytest.register_assert_rewrite("tests.hazards.job")
+
 # A shell's background job ignores SIGINT, and so would every command that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

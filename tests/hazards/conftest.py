@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.hazards.job")
-
-from tests.hazards.job import Job  # noqa: E402
+from tests.hazards.job import Job
 
 
 @pytest.fixture
