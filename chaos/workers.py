@@ -20,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 GRACE = 10
 _EXIT_SECONDS = 60
 _SCRIBE_SECONDS = 5
-_FULL_DISK = re.compile(r"^error: .*File too large.*free ", re.MULTILINE)
+_FULL_DISK = re.compile(r"^error: .*(File too large|the disk is full).*free ", re.MULTILINE)
 _FINISH_SECONDS = 600  # Many deaths in a row leave a node taking one item at a time.
 
 

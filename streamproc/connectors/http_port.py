@@ -5,20 +5,16 @@ spread them over two different sources, so a file says whose the port is.
 """
 
 import fcntl
-import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from streamproc.model.errors import StreamprocError
+from streamproc.model.lock_folder import lock_folder
 
 
 @contextmanager
 def claim_port(host: str, port: int, owner: str) -> Iterator[None]:
-    folder = Path(tempfile.gettempdir()) / f"streamproc-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    name = folder / f"port-{port}"
+    name = lock_folder() / f"port-{port}"
     with name.open("a") as listeners:
         with name.with_suffix(".turn").open("a") as turn:
             fcntl.flock(turn, fcntl.LOCK_EX)

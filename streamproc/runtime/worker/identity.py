@@ -1,15 +1,13 @@
 """A worker's id: the same after a restart, and never shared by two live workers."""
 
 import fcntl
-import os
 import re
 import socket
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from streamproc.model.errors import DefinitionError, StreamprocError
+from streamproc.model.lock_folder import lock_folder
 
 
 @contextmanager
@@ -37,8 +35,7 @@ def worker_id(topology: str, instance_id: str | None, process: int = 0) -> Itera
 
 def _lock_lowest_slot(name: str, stack: ExitStack) -> int:
     # Not under --data-dir, which two workers of one host need not share.
-    folder = Path(tempfile.gettempdir()) / f"streamproc-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
+    folder = lock_folder()
     slot = 0
     while True:
         lock = stack.enter_context((folder / f"{name}.{slot}.lock").open("a"))
