@@ -6,6 +6,7 @@ from streamproc.model.records import Row
 from streamproc.model.weights import weight_of_rows
 
 _MOST_BYTES = 2 << 20  # Holding more slows a fast node, whose calls are cheap to make again.
+_WEIGHED_AT_ONCE = 250  # Weighing takes time, so it stops at the first slice that is too much.
 
 
 class TransactionBuffer:
@@ -20,9 +21,10 @@ class TransactionBuffer:
         return self._bytes > _MOST_BYTES
 
     def add(self, topic: str, rows: Sequence[Row], partition: int) -> None:
-        if self.overflowed:
-            return
-        self._bytes += weight_of_rows(rows)
+        for start in range(0, len(rows), _WEIGHED_AT_ONCE):
+            if self.overflowed:
+                break
+            self._bytes += weight_of_rows(rows[start : start + _WEIGHED_AT_ONCE])
         if self.overflowed:
             self.writes.clear()
         else:

@@ -113,7 +113,7 @@ def _run(first: Link, batch: RecordBatch, messages: Sequence[Message]) -> None:
                         written = encode(value) if encode else data
                         if exit.address:
                             key, headers = exit.address(value, data, key, headers)
-                            beside = record_size((None, key, 0, headers))
+                            beside = record_size((None, key, 0, headers)) if headers else len(key or b"")
                         size = len(written) + beside
                         if timestamp <= latest and (
                             (key and size <= small) or _fits(link, exit, batch, size, key)

@@ -6,7 +6,7 @@ from typing import Any
 
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Continuation, Status
+from streamproc.runtime.core.items import PROCESSED, Continuation, Status
 from streamproc.runtime.core.jobs import Attempt, ControlJob, RecordBatch, Way
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import Operator
@@ -184,15 +184,17 @@ class Collector:
             if way.topic:
                 outbox.extend(way.topic, results)
         else:
-            rows = outbox.rows_for(taken)
+            rows, processed = outbox.rows_for(taken), Outcome.PROCESSED
             for way, result in zip(ways, results, strict=True):
                 if way:
                     rows[way].append(result)
-                    continue
-                take_effect(self._task, partition, result)
-                outcomes.append(result.outcome)
-                if type(result.writes) is Writes:  # What follows it has to be written after it.
-                    rows = outbox.rows_for(taken)
+                elif result is PROCESSED:  # As most of a window's items are, with no effect of their own.
+                    outcomes.append(processed)
+                else:
+                    take_effect(self._task, partition, result)
+                    outcomes.append(result.outcome)
+                    if type(result.writes) is Writes:  # What follows it has to be written after it.
+                        rows = outbox.rows_for(taken)
         partition.count(outcomes)
         for way, count in taken.items():
             if way:
