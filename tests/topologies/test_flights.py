@@ -6,6 +6,7 @@ import re
 from collections import Counter
 
 import orjson
+import pytest
 
 from tests.support.waiting import wait_until
 from tests.support.workers import ROOT
@@ -15,6 +16,10 @@ ALL, BAD, ARRIVED = 336_776, 9_430, 327_346
 FULL_SIZE = 65_000_000  # About that of arrived.jsonl.
 PATIENCE = 600
 OUT = {"out": "out", "windows": "no"}
+# Cancelled flights come in runs, so the first rows of some partitions may be over 5 % bad. No 200,000 are.
+SPREAD = {"partitions": 4, "min_rows": 200_000}
+
+pytestmark = pytest.mark.timeout(PATIENCE)
 
 
 def finish(site, **params):
@@ -75,7 +80,7 @@ def test_kills_at_random_moments_change_no_figure(any_site):
 
 
 def test_three_workers_that_come_and_go_change_no_figure(site):
-    params = OUT | {"partitions": 4}
+    params = OUT | SPREAD
     workers = [site.start(FLIGHTS, params=params) for _ in range(3)]
     for number, share in enumerate((0.1, 0.3, 0.5, 0.7)):
         wait_for_share(site, share, workers)
@@ -85,7 +90,7 @@ def test_three_workers_that_come_and_go_change_no_figure(site):
         else:
             leaving.kill()
         workers.append(site.start(FLIGHTS, params=params))
-    check(site, finish(site, partitions=4))
+    check(site, finish(site, **SPREAD))
 
 
 def test_a_limit_of_two_percent_halts_the_job_and_names_the_row(embedded_site):

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 import orjson
+import pytest
 
 from tests.support.waiting import wait_until
 from tests.support.workers import ROOT
@@ -10,9 +11,12 @@ from tests.support.workers import ROOT
 FLIGHTS = ROOT / "topologies" / "flights.py"
 NODES = "read validate daily_delays delays read_weather conditions departures add_weather weather"
 ONLY_WINDOWS = [f"--node={node}" for node in NODES.split()]
-PARAMS = {"out": "out", "partitions": 2}
+# Cancelled flights come in runs, so the first rows of one partition may be over 5 % bad. No 200,000 are.
+PARAMS = {"out": "out", "partitions": 2, "min_rows": 200_000}
 FULL_SIZE = 68_000_000  # About that of weather.jsonl.
 PATIENCE = 600
+
+pytestmark = pytest.mark.timeout(PATIENCE)
 
 
 def lines(site, name):
