@@ -12,7 +12,8 @@ from streamproc.broker.kafka.watch import logger
 
 _PAUSE_SECONDS = 2
 _EPISODE_SECONDS = 75  # Longer than the 60 s that a broker allows a session, unless told otherwise.
-_MOST_FENCINGS = 2
+# Each broken connection can make a member fence itself once, and those come in bursts. A twin never stops.
+_MOST_FENCINGS = 5
 
 
 def refuses_the_id(error: KafkaError) -> bool:
@@ -22,16 +23,23 @@ def refuses_the_id(error: KafkaError) -> bool:
 class Claim:
     def __init__(self, group: str) -> None:
         self._group = group
-        self._first_at = self._last_at = -float("inf")
+        self._last_at = -float("inf")
+        self._unreleased_since: float | None = None
         self._fencings = 0
 
     def next_try(self, refusal: KafkaError, now: float) -> float:
         """When to join again. Raises `BrokerError` once another worker must have the id."""
         if now - self._last_at > _EPISODE_SECONDS:
-            self._first_at, self._fencings = now, 0
+            self._unreleased_since, self._fencings = None, 0
         self._last_at = now
-        self._fencings += _is(refusal, KafkaError.FENCED_INSTANCE_ID)
-        if self._fencings > _MOST_FENCINGS or now - self._first_at > _EPISODE_SECONDS:
+        if _is(refusal, KafkaError.FENCED_INSTANCE_ID):
+            self._fencings += 1
+            is_taken = self._fencings > _MOST_FENCINGS
+        else:
+            if self._unreleased_since is None:
+                self._unreleased_since = now
+            is_taken = now - self._unreleased_since > _EPISODE_SECONDS
+        if is_taken:
             raise BrokerError(
                 f'another worker in group "{self._group}" has the same --instance-id;'
                 " give each worker an id of its own"
