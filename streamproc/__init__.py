@@ -28,8 +28,9 @@ from streamproc.telemetry.lineage import Lineage, LineageMismatch, LineageRecord
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Fallback, batch, step, whole_stream
 from streamproc.topology.streams import Stream
-from streamproc.windows.assigners import Session, Sliding, Tumbling, WindowResult
+from streamproc.windows.assigners import Session, Sliding, Tumbling, Update, WindowResult
 from streamproc.windows.joins import Joined
+from streamproc.windows.timers import Timer
 
 __all__ = [
     "Backoff",
@@ -72,9 +73,11 @@ __all__ = [
     "State",
     "Stream",
     "StreamprocError",
+    "Timer",
     "Topology",
     "Transient",
     "Tumbling",
+    "Update",
     "WindowResult",
     "batch",
     "step",

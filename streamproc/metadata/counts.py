@@ -11,7 +11,9 @@ from streamproc.model.records import Outcome, Partition
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.topology.layout import Layout
 
-STAGES: Final = "stages"  # The key in a checkpoint's `extra`.
+# Keys of a checkpoint's `extra`.
+STAGES: Final = "stages"
+TIMERS: Final = "timers"  # How the node's timers and windows have ended.
 VERSION: Final = 1
 
 Counts = Counter[Outcome]
@@ -26,11 +28,18 @@ def stage_counts(extra: Mapping[str, Any]) -> dict[str, Counts]:
 
 
 def stored_counts(stages: Mapping[str, Counts]) -> list[Any]:
-    stored = {name: [counts[outcome] for outcome in Outcome] for name, counts in stages.items() if counts}
-    for counts in stored.values():
-        while counts and not counts[-1]:
-            counts.pop()
-    return [VERSION, stored]
+    return [VERSION, {name: stored_outcomes(counts) for name, counts in stages.items() if counts}]
+
+
+def timer_counts(extra: Mapping[str, Any]) -> Counts:
+    return Counter(dict(zip(Outcome, extra.get(TIMERS, ()), strict=False)))
+
+
+def stored_outcomes(counts: Counts) -> list[int]:
+    stored = [counts[outcome] for outcome in Outcome]
+    while stored and not stored[-1]:
+        stored.pop()
+    return stored
 
 
 def read_all_checkpoints(

@@ -7,7 +7,7 @@ from streamproc.metadata import control
 from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
 from streamproc.metadata.holdings import in_words, remembers, unread
-from streamproc.topology.layout import NodeLayout
+from streamproc.topology.layout import NodeLayout, can_use_state
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 
@@ -67,14 +67,14 @@ class Obstacles:
         yield f'node "{old.name}" is not in this code, but has {" and ".join(held)}; {"; ".join(ways)}'
 
     def _of_change(self, old: NodeLayout, new: NodeLayout) -> Iterator[str]:
-        if old.has_changelog and _state_shape(old) != _state_shape(new):
+        if old.has_changelog and not can_use_state(_state_shape(new), _state_shape(old)):
             if remembers(self._broker, old):
                 yield (
                     f'node "{new.name}" has the state of {_state_shape(old)}, which {_state_shape(new)} '
                     f"cannot use; give the new one another name, or stop the workers and {self._drop(old)}"
                 )
                 return
-        elif old.stateful == new.stateful and old.codec == new.codec:
+        elif (old.stateful, old.codec, old.shape_of_steps) == (new.stateful, new.codec, new.shape_of_steps):
             return
         if old.codec != new.codec:
             change = f'node "{new.name}" changes its codec from {old.codec} to {new.codec}'
@@ -136,5 +136,5 @@ def _state_shape(node: NodeLayout) -> str:
     if window := node.details.get("window"):
         return f"{'an' if node.kind == 'aggregate' else 'a'} {node.kind} by {window}"
     if node.stateful:
-        return "steps with state="
+        return node.shape_of_steps
     return "a source" if node.kind == "source" else "a node without state"

@@ -2,15 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from streamproc.model.clock import Clock, SystemClock
 from streamproc.model.envelope import Envelope
 from streamproc.model.errors import StreamprocError
-from streamproc.model.identity import first_appearance, ordinal_of, place_of
+from streamproc.model.identity import NO_OFFSET, first_appearance, ordinal_of, place_of
 from streamproc.model.records import Message, Partition
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class NodeScope:
     run: RunContext
     logger: logging.Logger
     stopping: threading.Event
+    clock: Clock = field(default_factory=SystemClock)
     resources: dict[Resource[Any], Any] = field(default_factory=dict)
 
 
@@ -70,6 +72,7 @@ class Context:
         "_scope",
         "_spared",
         "_state",
+        "_timestamp",
         "attempt",
     )
 
@@ -82,6 +85,7 @@ class Context:
         envelope: Envelope | None = None,
         attempt: int = 1,
         state: Any = None,
+        timestamp: int | None = None,
     ) -> None:
         self._scope = scope
         self._partition = partition
@@ -89,6 +93,7 @@ class Context:
         self._decode_key = decode_key
         self._envelope = envelope or {}
         self._state = state
+        self._timestamp = timestamp
         self._spared = False  # The engine reads it once the call has returned.
         self.attempt = attempt
 
@@ -155,7 +160,17 @@ class Context:
             first_appearance(partition, message, self._envelope),
             ordinal_of(message, self._envelope),
         )
-        return f"{self._scope.topology}.{self._scope.key_name}:{first}{ordinal}"
+        place = "timer" if first.offset == NO_OFFSET else first
+        return f"{self._scope.topology}.{self._scope.key_name}:{place}{ordinal}"
+
+    @property
+    def event_time(self) -> float:
+        """The item's, in epoch seconds. In `on_timer`, the timer's."""
+        return (self._item()[1].timestamp()[1] if self._timestamp is None else self._timestamp) / 1000
+
+    def now(self) -> float:
+        """The node's clock, in epoch seconds. The test driver moves it."""
+        return self._scope.clock.now()
 
     def spared_call(self) -> None:
         """Say that the step answers without its dependency, as from a cache.
@@ -171,6 +186,24 @@ class Context:
         if self._state is None:
             raise StreamprocError(f'node "{self.node}" keeps no state for this item; it needs state=')
         return self._state
+
+    @property
+    def timers(self) -> MutableMapping[str, Any]:
+        """The key's timers by name, each set to a `datetime` or epoch seconds of event time."""
+        return self._timers(by_clock=False)
+
+    @property
+    def clock_timers(self) -> MutableMapping[str, Any]:
+        """As `timers`, but these go by `now()`."""
+        return self._timers(by_clock=True)
+
+    def _timers(self, *, by_clock: bool) -> MutableMapping[str, Any]:
+        timers: MutableMapping[str, Any] | None = (
+            None if self._state is None else self._state.timers(by_clock)
+        )
+        if timers is None:
+            raise StreamprocError(f'node "{self.node}" has no timers; it needs state=State(on_timer=...)')
+        return timers
 
     def _item(self) -> tuple[Partition, Message]:
         if self._partition is None or self._message is None:

@@ -22,6 +22,7 @@ VERSION: Final = 1
 #   key         an aggregate's key as it was written, in Latin-1, if the record has its canonical spelling
 #   mark        a watermark or the end of input; such a record is no item
 #   stage       of an item in a chain's stage: {"ordinal", "timestamp"}, for its dead letter to keep
+#   due         of a timer or a window, for its dead letter to keep: {"id"}, and what it takes to run it again
 #   lineage     the correlation id and the path so far, on sampled items
 Envelope = dict[str, Any]
 

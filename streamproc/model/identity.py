@@ -1,11 +1,14 @@
 """An item's identity, which a manual retry keeps."""
 
-from typing import NamedTuple
+from hashlib import blake2b
+from typing import Final, NamedTuple
 
 from streamproc.model.envelope import Envelope
 from streamproc.model.records import Headers, Message, Partition, Row
 
 _CREATE_TIME = 1  # Kafka's timestamp type.
+NO_OFFSET: Final = -1  # In the appearance of a timer or the like.
+FIRST_DUE: Final = 2**62  # Past any offset.
 
 
 class Appearance(NamedTuple):
@@ -18,16 +21,12 @@ class Appearance(NamedTuple):
         return f"{self.topic}:{self.partition}:{self.offset}:{self.timestamp}"
 
 
-class Handover:
-    """A `Message` that a node of a chain hands to the next, where it would have written to a topic."""
+class _InMemory:
+    """A `Message` that lies in no topic. Its number stands in for an offset."""
 
-    __slots__ = ("number", "ordinal", "parent", "row")
-
-    def __init__(self, row: Row, parent: tuple[Partition, Message, Envelope], ordinal: str) -> None:
-        self.row = row
-        self.parent = parent  # The item that it was made of.
-        self.ordinal = ordinal  # Which of its outputs, as in ".2". It has a part for each node since then.
-        self.number = 0  # Its place among those that wait for the stage, which stands in for an offset.
+    __slots__ = ("number", "row")
+    row: Row
+    number: int
 
     def value(self) -> bytes | None:
         return self.row[0]
@@ -48,6 +47,38 @@ class Handover:
         return len(self.row[0] or b"")
 
 
+class Handover(_InMemory):
+    """A `Message` that a node of a chain hands to the next, where it would have written to a topic."""
+
+    __slots__ = ("ordinal", "parent")
+
+    def __init__(self, row: Row, parent: tuple[Partition, Message, Envelope], ordinal: str) -> None:
+        self.row = row
+        self.parent = parent  # The item that it was made of.
+        self.ordinal = ordinal  # Which of its outputs, as in ".2". It has a part for each node since then.
+        self.number = 0  # Its place among those that wait for the stage.
+
+
+class Due(_InMemory):
+    """A `Message` that a node takes from its own state when its time has come.
+
+    It is a timer, a window that closes or the like, or else an item that has waited, with its `origin`.
+    """
+
+    __slots__ = ("entry", "origin")
+
+    def __init__(self, entry: bytes, row: Row, origin: Appearance | None = None) -> None:
+        self.entry = entry  # Its key in the store.
+        self.row = row
+        self.origin = origin
+        self.number = 0  # From `FIRST_DUE` on, once it is on its way.
+
+    @property
+    def id(self) -> str:
+        """The same wherever and whenever it runs."""
+        return blake2b(self.entry, digest_size=16).hexdigest()
+
+
 class Place(NamedTuple):
     """Where a record lies. An item of a chain's stage is some output of that record."""
 
@@ -56,7 +87,15 @@ class Place(NamedTuple):
     ordinal: str = ""
 
 
+def lasting_offset(message: Message) -> int:
+    """The same after a restart, which the number of an item that is due is not."""
+    return FIRST_DUE + int(message.id[:15], 16) if type(message) is Due else message.offset()
+
+
 def place_of(partition: Partition, message: Message) -> Place:
+    if type(message) is Due:
+        topic, number, offset, _ = first_appearance(partition, message, {})
+        return Place(Partition(topic, number), offset, "" if message.origin else f":{message.id}")
     if type(message) is not Handover:
         return Place(partition, message.offset())
     above = place_of(*message.parent[:2])
@@ -67,17 +106,23 @@ def first_appearance(partition: Partition, message: Message, envelope: Envelope)
     """Where the node first read the item, or the head of its chain the record that the item came of."""
     if type(message) is Handover:
         return first_appearance(*message.parent)
+    if type(message) is Due:
+        return message.origin or Appearance(*partition, NO_OFFSET, message.row[2])
     if retry := envelope.get("retry"):
         return Appearance(retry["topic"], retry["partition"], retry["offset"], retry["timestamp"])
     return Appearance(partition.topic, partition.number, message.offset(), message.timestamp()[1])
 
 
 def ordinal_of(message: Message, envelope: Envelope) -> str:
-    """What tells apart a stage's items that have one first appearance. Empty outside a chain."""
+    """What tells apart a stage's items that have one first appearance, and timers. Else it is empty."""
     if type(message) is Handover:
         return ordinal_of(*message.parent[1:]) + message.ordinal
+    if type(message) is Due and not message.origin:
+        return f":{message.id}"
     return stored_ordinal(envelope)
 
 
 def stored_ordinal(envelope: Envelope) -> str:
-    return str(envelope["stage"]["ordinal"]) if "stage" in envelope else ""
+    if "stage" in envelope:
+        return str(envelope["stage"]["ordinal"])
+    return f":{envelope['due']['id']}" if "due" in envelope else ""

@@ -15,7 +15,8 @@ from streamproc.runtime.operators.following import Following, StageOperator
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
 from streamproc.topology.chains import shares_thread
-from streamproc.topology.state_specs import WINDOWED, AggregateSpec, LookupSpec, StateSpec
+from streamproc.topology.layout import WINDOWED
+from streamproc.topology.state_specs import AggregateSpec, LookupSpec, StateSpec
 
 if TYPE_CHECKING:
     from streamproc.runtime.event_time.source_time import SourceTime
@@ -35,8 +36,8 @@ class Assembly(NamedTuple):
 def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOperator]) -> Assembly:
     """`stages` has those that are chained behind it, by their `.in` topics."""
     plan = node.services.plan
-    has_windows = any(each.kind in WINDOWED for each in plan.layout.nodes)
-    timed = has_windows and node.kind not in WINDOWED and routes.leads_to_window(plan, node.plan)
+    has_windows = any(each.keeps_time for each in plan.layout.nodes)
+    timed = has_windows and not node.layout.keeps_time and routes.leads_to_window(plan, node.plan)
     readers = routes.readers_of(plan, node.plan)
     task.outbox.gathered |= {each.layout.in_topic for each in readers if each.node.kind == "aggregate"}
     observer = _observer(node, task)
@@ -59,7 +60,7 @@ def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOpera
             hooks.append(tracker := EventTimeTracker(node, task))
             operator = tracker.around(operator)
     following = operator.following = inner.following = Following(node, stages) if node.plan.stages else None
-    if following and not following.takes_ordinary_outputs:
+    if following and not following.takes_ordinary_outputs and node.kind not in WINDOWED:
         operator.has_fast_path = False  # Each item would end its batch.
     executor, offload = _executor(node, task, operator)
     if isinstance(inner, Pipeline):
@@ -99,13 +100,15 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
 
 
 def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
-    from streamproc.runtime.state import aggregating, joining, keyed_steps, lookup
+    from streamproc.runtime.state import aggregating, joining, keyed_steps, lookup, timed_steps
 
     match node.spec:
         case AggregateSpec():
             return aggregating.Aggregating(node, task, observer)
         case LookupSpec():
             return lookup.Lookup(node, task)
+        case StateSpec() if node.layout.keeps_time:
+            return timed_steps.TimedPipeline(node, task)
         case StateSpec():
             return keyed_steps.KeyedPipeline(node, task)
     return joining.Joining(node, task, observer)

@@ -66,17 +66,20 @@ class ErrorLimiter(CommitHook):
         self._known = None
 
     def settled(self, item: Item, result: Result) -> None:
-        if result.outcome not in _ERRORS:
-            self._good[item.partition] += 1
-            return
-        self._add_errors(item.partition, rows=1, errors=1)
+        if result.outcome in _ERRORS:
+            self._add_errors(item.partition.home, rows=1, errors=1)
+        elif result.counted and self._has_rows(item.partition):
+            self._good[item.partition.home] += 1
 
     def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
-        if errors := _errors_in(batch.partition) - self._errors[batch.partition]:
+        partition, rows = batch.partition.home, stop - start
+        if self._node.plan.node.timing:
+            rows = sum(batch.result_at(index).counted for index in range(start, stop))
+        if errors := _errors_in(partition) - self._errors[partition]:
             self._harvested_errors += errors
-            self._add_errors(batch.partition, rows=stop - start, errors=errors)
-        else:
-            self._good[batch.partition] += stop - start
+            self._add_errors(partition, rows=rows, errors=errors)
+        elif self._has_rows(batch.partition):
+            self._good[partition] += rows
 
     def tick(self, now: float, *, held: bool) -> None:
         self._review(now)
@@ -117,6 +120,10 @@ class ErrorLimiter(CommitHook):
     def close(self, seconds: float) -> None:
         self._node.services.fleet.forget(self._fleet)
 
+    def _has_rows(self, partition: PartitionState) -> bool:
+        """A window that closes well is no row: its items were."""
+        return partition.home is partition or self._node.plan.node.is_transform
+
     def _review(self, now: float) -> None:
         """Bring the total up to date, and halt if what has changed in it breaks a limit."""
         # A resume writes its time before it ends the halt. Read the other way round, old counts never halt.
@@ -152,7 +159,7 @@ class ErrorLimiter(CommitHook):
 
     def _add_errors(self, partition: PartitionState, *, rows: int, errors: int) -> None:
         now = self._node.clock.now()
-        self._errors[partition] += errors
+        self._errors[partition] = _errors_in(partition)
         self._review(now)
         self._add(partition, now, rows=rows, errors=errors)
         self._review(now)

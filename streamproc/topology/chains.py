@@ -7,7 +7,7 @@ from typing import Final
 from streamproc.model.errors import DefinitionError
 from streamproc.resilience.policy import Policy
 from streamproc.topology.graph import ERRORS, Graph, Port
-from streamproc.topology.layout import CHAINED_TO, KEEPS_HOP
+from streamproc.topology.layout import CHAINED_TO, KEEPS_HOP, WINDOWED
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.options import Order
 
@@ -52,12 +52,14 @@ def stages_behind(nodes: Mapping[str, NodePlan], node: NodePlan) -> list[NodePla
 def shares_thread(node: NodePlan) -> bool:
     """A chain's plain nodes that make one call at a time all run on one thread, in each worker."""
     in_chain = bool(node.stages or node.layout.chained_to)
-    plain = not any(step.is_async for step in node.node.steps)
+    plain = not any(step.is_async for step in node.node.all_steps)
     return in_chain and plain and node.concurrency == 1 and node.resilience.timeout is None
 
 
 def _order_with_stages(plans: Mapping[str, NodePlan], plan: NodePlan) -> Order:
     """An item that waits in a stage holds only its key, unless a node behind counts on partition order."""
+    if plan.node.kind in WINDOWED:  # Its watermark and its windows move together, whatever their keys.
+        return "partition"
     if not plan.node.is_transform:
         return "partition" if _needs_partition_order(plans, plan) else "key"
     needed = any(_needs_partition_order(plans, plans[name]) for name in plan.stages)
@@ -86,9 +88,7 @@ def _reasons_for_a_hop(plans: Mapping[str, NodePlan], plan: NodePlan) -> Iterato
     feeder = plans[origin.node]
     if feeder.node.kind == "source":
         yield f'"{feeder.name}" is a source'
-    if feeder.node.kind in ("aggregate", "join"):
-        yield f'"{feeder.name}" closes windows'
-    if origin.name != ERRORS and any(step.returns_record for step in feeder.node.steps):
+    if origin.name != ERRORS and any(step.returns_record for step in feeder.node.all_steps):
         yield f'a step of "{feeder.name}" returns a Record, and so may change keys'
     if origin.name == ERRORS and feeder.resilience.error_limits:
         yield f'the error limits of "{feeder.name}" have to count each error row at once'

@@ -41,6 +41,8 @@ def graph_problems(graph: Graph) -> Iterator[str]:
     for name, count in Counter(str(node.name) for node in graph.nodes).items():
         if count > 1:
             yield f'node name "{name}" is used {count} times; it names a checkpoint, so make each unique'
+    if graph.keywords.get("order") == "event_time":
+        yield f'topology "{graph.name}": order="event_time" is for a node with state=; set it on that node'
     yield from _rename_problems(graph)
     yield from _topic_problems(graph)
     yield from _sharing_problems(graph)

@@ -12,6 +12,7 @@ from streamproc.telemetry.lineage import Lineage
 from streamproc.topology import options
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.steps import Step
+from streamproc.windows.assigners import Awaited
 from streamproc.windows.event_time import EventTime
 
 Kind = Literal[
@@ -50,6 +51,17 @@ class Input:
     side: str | None = None  # The writer puts it in the envelope.
 
 
+@dataclass(frozen=True)
+class Timing:
+    """What a node does with event time."""
+
+    waits_for: Awaited | None  # `None` if it only passes watermarks on.
+    item_type: Any = Any
+    has_late_items: bool = True
+    leads_by: int = 0  # How far an output's time may lie past its input's, in milliseconds.
+    own_time: EventTime | None = None  # Set if the user has started a new watermark here.
+
+
 @dataclass
 class Node:
     name: str
@@ -57,11 +69,17 @@ class Node:
     inputs: Sequence[Input]
     keywords: NodeKeywords
     steps: Sequence[Step] = ()
+    on_timer: Step | None = None
     spec: Any = None  # What is particular to the kind: a source, a sink, branches, a window.
     stateful: bool = False
+    timing: Timing | None = None  # Set if it has a watermark of its own.
     event_time: EventTime | None = None  # A source's.
     error_fields: ErrorFields | None = None  # Set when the node has an error hop.
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON facts for the layout.
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [*self.steps, *filter(None, [self.on_timer])]
 
     @property
     def is_transform(self) -> bool:

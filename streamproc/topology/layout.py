@@ -9,6 +9,19 @@ from streamproc.model.errors import DefinitionError
 # Keys of a node's `details`, in a topology that uses chains. As fields they would change every fingerprint.
 CHAINED_TO: Final = "chained_to"
 KEEPS_HOP: Final = "keeps_hop"
+# Of steps with state that go by event time: "ttl", "timers" or "order". Each allows the ones before it.
+TIMED: Final = "timed"
+
+WINDOWED: Final = ("aggregate", "join")
+
+# Each can use the state of those before it.
+_SHAPES_OF_STEPS: Final = ("steps with state=", "steps with timers", 'steps with order="event_time"')
+
+
+def can_use_state(shape: str, stored: str) -> bool:
+    if shape in _SHAPES_OF_STEPS and stored in _SHAPES_OF_STEPS:
+        return _SHAPES_OF_STEPS.index(shape) >= _SHAPES_OF_STEPS.index(stored)
+    return shape == stored
 
 
 def control_topic(topology: str) -> str:
@@ -41,6 +54,16 @@ class NodeLayout:
     def chained_to(self) -> str | None:
         """The head of the chain in which it is a stage."""
         return self.details.get(CHAINED_TO)
+
+    @property
+    def keeps_time(self) -> bool:
+        """Whether it has a watermark of its own, and so something that a flush may bring out."""
+        return self.kind in WINDOWED or TIMED in self.details
+
+    @property
+    def shape_of_steps(self) -> str:
+        """The kind of state that its steps keep, if they do."""
+        return _SHAPES_OF_STEPS[{"timers": 1, "order": 2}.get(self.details.get(TIMED, ""), 0)]
 
     @property
     def in_topic(self) -> str:

@@ -15,7 +15,7 @@ Order = Literal["key", "partition", "none"]
 class NodeKeywords(ResilienceKeywords, total=False):
     chain: bool  # Run inside the task of the node before, with no hop through the broker.
     concurrency: int
-    order: Order
+    order: Order | Literal["event_time"]
     partitions: int  # Of the node's `.in` topic. By default, as many as its widest input has.
     codec: CodecLike  # Of what other nodes send this one.
     key_codec: CodecLike
@@ -58,7 +58,7 @@ def _flag(value: object, field: str) -> object:
 _CHECKS: Final[Mapping[str, checks.Check]] = {
     "chain": _flag,
     "concurrency": checks.count(1),
-    "order": checks.one_of(Order),
+    "order": checks.one_of(Literal[Order, "event_time"]),
     "partitions": checks.count(1),
     "max_buffer_bytes": checks.count(1),
     "resources": _resources,

@@ -70,7 +70,8 @@ def _plan_node(graph: Graph, node: Node, context: RunContext) -> NodePlan:
         problems += error.problems
     if problems:
         raise DefinitionError(*problems)
-    wants_resources = any(step.takes_context for step in node.steps)
+    order = keywords["order"]
+    wants_resources = any(step.takes_context for step in node.all_steps)
     return NodePlan(
         node,
         _layout(graph, node, resilience, edges, dead_letters),
@@ -79,7 +80,7 @@ def _plan_node(graph: Graph, node: Node, context: RunContext) -> NodePlan:
         resilience,
         choose_policy(node.keywords.get("policy"), graph.keywords.get("policy"), context.policy),
         concurrency=keywords["concurrency"] if node.is_transform else 1,
-        order=keywords["order"] if node.is_transform else "partition",
+        order=("key" if order == "event_time" else order) if node.is_transform else "partition",
         max_buffer_bytes=keywords["max_buffer_bytes"],
         resources=keywords.get("resources", graph.resources if wants_resources else ()),
         dead_letter_sink=dead_letters if callable(dead_letters) else None,

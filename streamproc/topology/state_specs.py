@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 from streamproc.connectors.codecs import CodecLike
 from streamproc.model.clock import Duration
-from streamproc.topology.steps import Function
+from streamproc.topology.steps import Function, StepLike
 from streamproc.windows.aggregation import Aggregation
-from streamproc.windows.event_time import EventTime
 from streamproc.windows.keyed import KeyedState
 from streamproc.windows.values import StateCodec
 
 SIDES: Final = ("left", "right")
-WINDOWED: Final = ("aggregate", "join")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +20,8 @@ class State:
 
     ttl: Duration | None = None
     types: Sequence[type] = ()  # The classes of your own that it holds.
+    on_timer: StepLike | None = None  # Called with each `Timer` that fires, as a step is with a value.
+    ttl_time: Literal["clock", "event"] = "clock"
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,16 @@ class Table:
 class AggregateSpec:
     logic: Aggregation
     item_type: Any
-    event_time: EventTime | None  # Set if a new watermark starts here.
+    result: Function | None = None
+    # `None` for final results alone. Else the least time between a key's updates, in milliseconds.
+    update_interval: int | None = None
 
 
 @dataclass(frozen=True)
 class StateSpec:
     logic: KeyedState
     codec: StateCodec
+    in_time_order: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,33 +4,43 @@ import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, Unpack
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Final, Literal, Unpack, cast, overload
 
 from streamproc.connectors.typed import borrowed
 from streamproc.model.clock import Duration
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.resilience import checks
-from streamproc.topology.graph import LATE, Graph, Input, Node, Port, UserTopic
-from streamproc.topology.options import NodeKeywords
+from streamproc.topology.graph import LATE, Graph, Input, Kind, Node, Port, Timing, UserTopic
+from streamproc.topology.layout import WINDOWED
+from streamproc.topology.options import TRANSFORM_ONLY, NodeKeywords
 from streamproc.topology.state_specs import (
     SIDES,
-    WINDOWED,
     AggregateSpec,
     LookupSpec,
     State,
-    StateSpec,
     Table,
 )
+from streamproc.topology.step_state import declared_classes, give_state
 from streamproc.topology.steps import Function, Step, annotation_of, as_step
 from streamproc.windows.aggregation import Aggregation
-from streamproc.windows.assigners import Session, WindowResult, as_window, milliseconds
+from streamproc.windows.assigners import (
+    Moments,
+    Session,
+    Update,
+    Window,
+    WindowResult,
+    as_window,
+    milliseconds,
+)
 from streamproc.windows.event_time import EventTime, Extractor
 from streamproc.windows.joins import How, Join, Joined
-from streamproc.windows.keyed import KeyedState
 from streamproc.windows.values import StateCodec, annotations_of
 
 if TYPE_CHECKING:
     from streamproc.topology.streams import Stream
+
+_NOT_FOR_REKEYING: Final = (*TRANSFORM_ONLY, "resources")
 
 
 class StatefulMethods:
@@ -39,6 +49,48 @@ class StatefulMethods:
     _graph: Graph
     _origin: UserTopic | Port
     _value_type: Any
+
+    @overload
+    def aggregate(
+        self,
+        name: str,
+        *,
+        window: Any,
+        initial: Callable[[], Any],
+        fold: Callable[[Any, Any], Any],
+        key: Callable[[Any], Any] | None = None,
+        merge: Callable[[Any, Any], Any] | None = None,
+        emit: Literal["final"] = "final",
+        result: Callable[[Any], Any] | None = None,
+        ttl: Duration | None = None,
+        types: Sequence[type] = (),
+        event_time: Extractor | None = None,
+        max_out_of_orderness: Duration | None = None,
+        idle_timeout: Duration | None = None,
+        max_ahead: Duration | None = None,
+        **options: Unpack[NodeKeywords],
+    ) -> "Stream[WindowResult[Any]]": ...
+
+    @overload
+    def aggregate(
+        self,
+        name: str,
+        *,
+        window: Any,
+        initial: Callable[[], Any],
+        fold: Callable[[Any, Any], Any],
+        key: Callable[[Any], Any] | None = None,
+        merge: Callable[[Any, Any], Any] | None = None,
+        emit: Literal["updates"] | Duration,
+        result: Callable[[Any], Any] | None = None,
+        ttl: Duration | None = None,
+        types: Sequence[type] = (),
+        event_time: Extractor | None = None,
+        max_out_of_orderness: Duration | None = None,
+        idle_timeout: Duration | None = None,
+        max_ahead: Duration | None = None,
+        **options: Unpack[NodeKeywords],
+    ) -> "Stream[Update[Any]]": ...
 
     def aggregate(
         self,
@@ -49,16 +101,24 @@ class StatefulMethods:
         fold: Callable[[Any, Any], Any],
         key: Callable[[Any], Any] | None = None,
         merge: Callable[[Any, Any], Any] | None = None,
+        emit: Literal["final", "updates"] | Duration = "final",
+        result: Callable[[Any], Any] | None = None,
+        ttl: Duration | None = None,
         types: Sequence[type] = (),
         event_time: Extractor | None = None,
         max_out_of_orderness: Duration | None = None,
         idle_timeout: Duration | None = None,
         max_ahead: Duration | None = None,
         **options: Unpack[NodeKeywords],
-    ) -> "Stream[WindowResult[Any]]":
-        """Fold each key's items by window, and emit one `WindowResult` when the window closes."""
+    ) -> "Stream[Any]":
+        """Fold each key's items by window, and emit one `WindowResult` when the window closes.
+
+        With `emit=` it emits an `Update` as the result grows, and then `window` may be `None`.
+        """
         with _naming(name):
-            window = as_window(window)
+            window = None if window is None else as_window(window)
+            interval, keeps_for = _update_interval(emit, window), _accumulator_ttl(ttl, window)
+            _check_function(result, "result", ("accumulator",), optional=True)
             _check_function(initial, "initial", ())
             _check_function(fold, "fold", ("accumulator", "item"))
             _check_function(key, "key", ("item",), optional=True)
@@ -68,7 +128,8 @@ class StatefulMethods:
                 raise DefinitionError(
                     "an item can bridge two sessions; give merge=, which joins two accumulators"
                 )
-            logic = Aggregation(window, initial, fold, merge, _accumulator_codec(initial, fold, types))
+            codec = _accumulator_codec(initial, fold, types)
+            logic = Aggregation(window, initial, fold, merge, codec, keeps_for)
             times = event_time, max_out_of_orderness, idle_timeout, max_ahead
             own_time = None if times == (None,) * 4 else self._restart_time(*times)
             item_type = _declared(
@@ -77,11 +138,14 @@ class StatefulMethods:
         source = Input(self._origin, self._value_type)
         if key:
             source = self._keyed(f"{name}-rekey", key, None, item_type, options)
-        spec = AggregateSpec(logic, item_type, own_time)
+        waits_for = window or (None if ttl is None else Moments())
+        timing = Timing(waits_for, item_type, bool(window), window.last_end(0) if window else 0, own_time)
+        spec = AggregateSpec(logic, item_type, result, interval)
+        details = {"window": str(window or "all time")}
         node = Node(
-            name, "aggregate", [source], options, spec=spec, stateful=True, details={"window": str(window)}
+            name, "aggregate", [source], options, spec=spec, stateful=True, timing=timing, details=details
         )
-        return self._stream(self._graph.add(node), WindowResult[Any])
+        return self._stream(self._graph.add(node), WindowResult[Any] if interval is None else Update[Any])
 
     def join(
         self,
@@ -109,7 +173,16 @@ class StatefulMethods:
             for stream, by, side in zip((self, right), (key, right_key or key), SIDES, strict=True)
         ]
         details = {"window": str(window), "how": how}
-        node = Node(name, "join", inputs, options, spec=Join(window, how), stateful=True, details=details)
+        node = Node(
+            name,
+            "join",
+            inputs,
+            options,
+            spec=Join(window, how),
+            stateful=True,
+            timing=Timing(window, leads_by=window.last_end(0)),
+            details=details,
+        )
         return self._stream(self._graph.add(node), Joined[Any, Any])
 
     def lookup(
@@ -133,15 +206,37 @@ class StatefulMethods:
         return self._stream(self._graph.add(node), Joined[Any, Any])
 
     def late(self) -> "Stream[Any]":
-        """The items of an aggregate or a join that came after all their windows had closed."""
-        if not isinstance(self._origin, Port) or self._graph.node(self._origin.node).kind not in WINDOWED:
+        """The items that came too late for an aggregate's or a join's window, or for `order="event_time"`."""
+        timing = self._graph.node(self._origin.node).timing if isinstance(self._origin, Port) else None
+        if not (isinstance(self._origin, Port) and timing and timing.has_late_items):
             raise DefinitionError(
-                "only an aggregate or a join has late items; call late() on what it returns"
+                'only an aggregate or a join with a window, or a node with order="event_time", has late '
+                "items; call late() on what it returns"
             )
-        spec = self._graph.node(self._origin.node).spec
-        return self._stream(
-            Port(self._origin.node, LATE), spec.item_type if isinstance(spec, AggregateSpec) else Any
-        )
+        return self._stream(Port(self._origin.node, LATE), timing.item_type)
+
+    def _with_steps(
+        self,
+        name: str,
+        kind: Kind,
+        steps: Sequence[Step],
+        state: State | bool,
+        key: Function | None,
+        options: NodeKeywords,
+    ) -> "Stream[Any]":
+        node = Node(name, kind, [Input(self._origin, self._value_type)], options, steps)
+        with _naming(name):
+            _check_function(key, "key", ("item",), optional=True)
+            if key and state is False:
+                raise DefinitionError("key= says whose state a step gets; give state=, or return a Record")
+            give_state(node, state, options.get("order", self._graph.keywords.get("order")))
+        if key:
+            item_type = _declared(node.steps[0].input_type, self._value_type)
+            shared = {option: value for option, value in options.items() if option not in _NOT_FOR_REKEYING}
+            node.inputs = [self._keyed(f"{name}-rekey", key, None, item_type, cast("NodeKeywords", shared))]
+        made = steps[-1].output_type if steps else self._value_type
+        agree = node.on_timer is None or node.on_timer.output_type == made
+        return self._stream(self._graph.add(node), made if agree and kind == "transform" else Any)
 
     def _keyed(
         self, name: str, key: Function | None, side: str | None, item_type: Any, options: NodeKeywords
@@ -182,22 +277,6 @@ class StatefulMethods:
         return Stream(self._graph, port, value_type)
 
 
-def state_parts(name: str, state: State | bool, steps: Sequence[Step], order: object) -> dict[str, Any]:
-    """The fields of a `Node` whose steps were given `state=`."""
-    if state is False:
-        return {}
-    with _naming(name):
-        state = State() if state is True else state
-        if not isinstance(state, State):
-            raise DefinitionError(f"state must be True or State(ttl=..., types=...), not {state!r}")
-        if order == "none":
-            raise DefinitionError('state= needs a key\'s items in turn; use order="key" or "partition"')
-        if any(step.kind != "item" for step in steps):
-            raise DefinitionError("state= is for steps over one item; move the batch to a node of its own")
-        ttl = None if state.ttl is None else milliseconds(state.ttl, "ttl", positive=True)
-        return {"spec": StateSpec(KeyedState(ttl), StateCodec(_classes(state.types))), "stateful": True}
-
-
 def parameter_type(function: Function | None) -> Any:
     return Any if function is None else annotation_of(function, 0)
 
@@ -212,7 +291,12 @@ def _accumulator_codec(initial: Callable[[], Any], fold: Function, types: Sequen
     except Exception as error:
         raise DefinitionError(f"initial() raised {describe(error)}") from error
     codec = StateCodec(
-        [type(start), *annotations_of(initial).values(), *annotations_of(fold).values(), *_classes(types)]
+        [
+            type(start),
+            *annotations_of(initial).values(),
+            *annotations_of(fold).values(),
+            *declared_classes(types),
+        ]
     )
     try:
         codec.encode(start)
@@ -223,10 +307,24 @@ def _accumulator_codec(initial: Callable[[], Any], fold: Function, types: Sequen
     return codec
 
 
-def _classes(types: Sequence[type]) -> Sequence[type]:
-    if not isinstance(types, list | tuple) or not all(isinstance(each, type) for each in types):
-        raise DefinitionError(f"types must be a list of classes, not {types!r}")
-    return types
+def _update_interval(emit: object, window: Window | None) -> int | None:
+    if emit == "final":
+        if window is None:
+            raise DefinitionError(
+                'with window=None no result is ever final; give emit="updates", or a duration'
+            )
+        return None
+    if isinstance(emit, int | float | timedelta):
+        return milliseconds(emit, "emit", positive=True)
+    if emit != "updates":
+        raise DefinitionError(f'emit must be "final", "updates" or a duration, not {emit!r}')
+    return 0
+
+
+def _accumulator_ttl(ttl: Duration | None, window: Window | None) -> int | None:
+    if ttl is not None and window is not None:
+        raise DefinitionError("ttl= is for window=None, as a window is deleted when it closes; remove it")
+    return None if ttl is None else milliseconds(ttl, "ttl", positive=True)
 
 
 def _check_function(function: Any, name: str, parameters: Sequence[str], *, optional: bool = False) -> None:

@@ -13,7 +13,7 @@ from streamproc.model.records import Record
 from streamproc.topology.graph import BRANCH, ERRORS, Graph, Input, Kind, Node, Port, TopicOutput, UserTopic
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import State
-from streamproc.topology.stateful import StatefulMethods, state_parts
+from streamproc.topology.stateful import StatefulMethods
 from streamproc.topology.steps import Step, StepLike, as_step
 
 if TYPE_CHECKING:
@@ -41,7 +41,13 @@ class Stream(StatefulMethods, Generic[T]):
 
     @overload
     def transform(
-        self, name: str, /, *, state: State | bool = False, **options: Unpack[NodeKeywords]
+        self,
+        name: str,
+        /,
+        *,
+        state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
+        **options: Unpack[NodeKeywords],
     ) -> "Stream[T]": ...
 
     @overload
@@ -52,6 +58,7 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[U]": ...
 
@@ -63,6 +70,7 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[U]": ...
 
@@ -74,6 +82,7 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[U]": ...
 
@@ -85,6 +94,7 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[U]": ...
 
@@ -96,16 +106,24 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *more: StepLike,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[Any]": ...
 
     def transform(
-        self, name: str, /, *steps: StepLike, state: State | bool = False, **options: Unpack[NodeKeywords]
+        self,
+        name: str,
+        /,
+        *steps: StepLike,
+        state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
+        **options: Unpack[NodeKeywords],
     ) -> "Stream[Any]":
-        """A node that passes each value through the steps. With none, it passes values on as they are."""
-        chain = [as_step(each) for each in steps]
-        port = self._add(name, "transform", options, steps=chain, **self._state(name, state, chain, options))
-        return Stream(self._graph, port, chain[-1].output_type if chain else self._value_type)
+        """A node that passes each value through the steps. With none, it passes values on as they are.
+
+        With `state=`, `key` is a function of the value that says whose state that is.
+        """
+        return self._with_steps(name, "transform", [as_step(each) for each in steps], state, key, options)
 
     def deliver(
         self,
@@ -114,12 +132,12 @@ class Stream(StatefulMethods, Generic[T]):
         /,
         *more: StepLike,
         state: State | bool = False,
+        key: Callable[[T], Any] | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Delivery":
         """A node whose steps are run for their side effects. It has no output."""
         chain = [as_step(each) for each in (first, *more)]
-        port = self._add(name, "deliver", options, steps=chain, **self._state(name, state, chain, options))
-        return Delivery(Stream(self._graph, port))
+        return Delivery(self._with_steps(name, "deliver", chain, state, key, options))
 
     def route(
         self,
@@ -204,11 +222,6 @@ class Stream(StatefulMethods, Generic[T]):
             feeder = Stream(self._graph, self._add(f"{name}-gather", "merge", cast("NodeKeywords", kept)))
         feeder._add(name, "sink", options, spec=sink)
 
-    def _state(
-        self, name: str, state: State | bool, steps: Sequence[Step], options: NodeKeywords
-    ) -> dict[str, Any]:
-        return state_parts(name, state, steps, options.get("order", self._graph.keywords.get("order")))
-
     def _as_input(self) -> Input:
         return Input(self._origin, self._value_type)
 
@@ -217,10 +230,11 @@ class Stream(StatefulMethods, Generic[T]):
 
 
 class Delivery:
-    """What `deliver` returns: a node with no output but its error hop."""
+    """What `deliver` returns: a node with no output but its error hop and its late items."""
 
     def __init__(self, node: Stream[Any]) -> None:
         self.errors = node.errors
+        self.late = node.late
 
 
 class Routes(Generic[T]):

@@ -5,22 +5,28 @@ may change its accumulator in place: if it then raises, the draft is thrown away
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from typing import Any, NamedTuple
 
 from streamproc.model.copies import copied, only_reads
 from streamproc.model.errors import ItemError
+from streamproc.windows import running
 from streamproc.windows.assigners import Aligned, Session, Sliding, Window
 from streamproc.windows.layout import (
     ABSENT,
     AFTER_TIME,
+    DEADLINE,
+    KEYED,
     SESSIONS,
     SPELLING,
     TIME_BYTES,
+    WINDOW,
     Changes,
     Entries,
+    Readable,
     pack_key,
     pack_time,
     time_of,
@@ -33,22 +39,25 @@ _BOUNDS = struct.Struct(">QQ")
 _UNREAD: Any = object()
 
 
-class Closed(NamedTuple):
-    """A window's result, with its key still encoded and its bounds in milliseconds."""
+class Folded(NamedTuple):
+    """A result or an update, with its key and its accumulator still encoded. Times are in milliseconds."""
 
     key: bytes | None
-    start: int
-    end: int
-    value: Any
+    time: int
+    start: int | None
+    end: int | None
+    accumulator: bytes
+    final: bool
 
 
 @dataclass(frozen=True)
 class Aggregation:
-    window: Window
+    window: Window | None
     initial: Callable[[], Any]
     fold: Callable[[Any, Any], Any]
     merge: Callable[[Any, Any], Any] | None
     codec: StateCodec
+    ttl: int | None = None  # Without a window: for how long after a key's latest item its state stays.
 
     def start(self) -> Any:
         """A new accumulator. What `initial` returns may share parts with what it returned before."""
@@ -62,33 +71,63 @@ class Aggregation:
             return fold
         return lambda accumulator, item: fold(accumulator, copied(item))
 
-    def draft(self, entries: Entries) -> "AlignedDraft | SessionDraft":
+    def draft(self, entries: Readable) -> "Draft":
+        if self.window is None:
+            return running.AllTimeDraft(self, entries)
         if isinstance(self.window, Session):
             return SessionDraft(self, self.window.gap_ms, entries)
         return AlignedDraft(self, self.window, entries)
 
-    def close(self, entry: bytes, stored: bytes, entries: Entries) -> Closed:
-        """The result of a window's entry, which the caller deletes."""
-        end, packed = time_of(entry), entry[AFTER_TIME:]
-        if not isinstance(self.window, Session):
-            return Closed(unpack_key(packed), end - self.window.size_ms, end, self.codec.decode(stored))
-        still_open = [
-            bounds for bounds in _BOUNDS.iter_unpack(entries.get(SESSIONS + packed)) if bounds[1] > end
-        ]
-        entries.put(SESSIONS + packed, _pack_sessions(still_open))
-        start = int.from_bytes(stored[:TIME_BYTES], "big")
-        return Closed(unpack_key(packed), start, end, self.codec.decode(stored[TIME_BYTES:]))
+    def take_out(
+        self, entry: bytes, stored: bytes, entries: Entries, *, respelled: bool = True
+    ) -> list[Folded]:
+        """What an entry comes to that was due, and is deleted. `respelled` is whether any key can be."""
+        packed = entry[AFTER_TIME:]
+        if entry[:1] == WINDOW:
+            return [self._close(entry, stored, entries, respelled)]
+        if entry[:1] == DEADLINE and running.outlives(entry, entries, self.ttl):
+            return []
+        owed = [(name, entries.get(name), time) for name, time in running.owed(packed, entries)]
+        updates = [self._folded(name, each, entries, time) for name, each, time in owed if each]
+        if entry[:1] == DEADLINE:
+            running.expire(packed, entries)
+        return updates
 
-    def written_key(self, entry: bytes, entries: Entries) -> bytes:
-        """The key as the window's first item wrote it. Empty if that is the spelling in the entry."""
-        return entries.get(SPELLING + (entry[AFTER_TIME:] if isinstance(self.window, Session) else entry))
+    def changed(self, changes: Changes, entries: Readable) -> Iterator[bytes]:
+        """Those of a draft's entries whose accumulators are not what they were."""
+        skipped = 0 if self.window else TIME_BYTES
+        for entry, value in changes.items():
+            if value and entry[:1] in (WINDOW, KEYED) and value[skipped:] != entries.get(entry)[skipped:]:
+                yield entry
 
-    def forget_written_key(self, entry: bytes, entries: Entries) -> None:
-        """After `close`. A key's open sessions share one."""
-        if not isinstance(self.window, Session):
-            entries.put(SPELLING + entry, ABSENT)
-        elif not entries.get(SESSIONS + entry[AFTER_TIME:]):
-            entries.put(SPELLING + entry[AFTER_TIME:], ABSENT)
+    def spelling_of(self, entry: bytes) -> bytes:
+        """Where the key is kept as its first item wrote it, if that differs. A key's sessions share one."""
+        return SPELLING + (entry[AFTER_TIME:] if isinstance(self.window, Session) else entry)
+
+    def _folded(
+        self, entry: bytes, stored: bytes, entries: Readable | None, time: int | None = None
+    ) -> Folded:
+        """Without a `time` it is final."""
+        written = entries and entries.get(self.spelling_of(entry))
+        if self.window is None:
+            return Folded(written or unpack_key(entry[1:]), time or 0, None, None, stored[TIME_BYTES:], False)
+        key, end = written or unpack_key(entry[AFTER_TIME:]), time_of(entry)
+        if isinstance(self.window, Session):
+            start, stored = int.from_bytes(stored[:TIME_BYTES]), stored[TIME_BYTES:]
+        else:
+            start = end - self.window.size_ms
+        return Folded(key, end - 1 if time is None else time, start, end, stored, time is None)
+
+    def _close(self, entry: bytes, stored: bytes, entries: Entries, respelled: bool) -> Folded:
+        folded, packed = self._folded(entry, stored, entries if respelled else None), entry[AFTER_TIME:]
+        still_open = []
+        if isinstance(self.window, Session):
+            known = _BOUNDS.iter_unpack(entries.get(SESSIONS + packed))
+            still_open = [bounds for bounds in known if bounds[1] > time_of(entry)]
+            entries.put(SESSIONS + packed, _pack_sessions(still_open))
+        if not still_open and folded.key != unpack_key(packed):
+            entries.put(self.spelling_of(entry), ABSENT)
+        return folded
 
     def check_none(self, function: str) -> None:
         """`None` is a fair result for "the last value", but after `list.append` it is a slip."""
@@ -100,7 +139,7 @@ class Aggregation:
 
 
 class AlignedDraft:
-    def __init__(self, aggregation: Aggregation, window: Aligned, entries: Entries) -> None:
+    def __init__(self, aggregation: Aggregation, window: Aligned, entries: Readable) -> None:
         self._aggregation = aggregation
         self._window = window
         self._get = entries.get
@@ -132,6 +171,17 @@ class AlignedDraft:
                 self._aggregation.check_none("fold")
         return bool(self._prefixes)
 
+    def touched(self, key: bytes | None) -> list[tuple[bytes, int | None, int | None, Any]]:
+        """What the last item went into: each entry, with its bounds and its accumulator."""
+        packed, size, slide = pack_key(key), self._window.size_ms, self._window.slide_ms
+        return [
+            (prefix + packed, end - size, end, self._accumulators[prefix + packed])
+            for prefix, end in zip(self._prefixes, count(self._first_end, slide))
+        ]
+
+    def spelling(self, name: bytes) -> bytes:
+        return self._spellings.get(name) or self._get(name)
+
     def changes(self) -> Changes:
         encoded = map(self._aggregation.codec.encode, self._accumulators.values())
         return dict(zip(self._accumulators, encoded, strict=True)) | self._spellings
@@ -146,12 +196,13 @@ class AlignedDraft:
 
 
 class SessionDraft:
-    def __init__(self, aggregation: Aggregation, gap: int, entries: Entries) -> None:
+    def __init__(self, aggregation: Aggregation, gap: int, entries: Readable) -> None:
         self._aggregation = aggregation
         self._gap = gap
         self._get = entries.get
         self._bounds: dict[bytes, list[tuple[int, int]]] = {}
         self._touched: dict[bytes, tuple[int, Any]] = {}  # By entry: the session's start and accumulator.
+        self._entry = b""  # The last item's.
         self._replaced: list[bytes] = []
         self._spellings: Changes = {}
 
@@ -176,9 +227,17 @@ class SessionDraft:
         accumulator = self._aggregation.fold(self._merged(packed, joined), item)
         if accumulator is None:
             self._aggregation.check_none("fold")
-        self._touched[window_prefix(end) + packed] = start, accumulator
+        self._entry = window_prefix(end) + packed
+        self._touched[self._entry] = start, accumulator
         self._bounds[packed] = sorted([*apart, (start, end)])
         return True
+
+    def touched(self, key: bytes | None) -> list[tuple[bytes, int | None, int | None, Any]]:
+        start, accumulator = self._touched[self._entry]
+        return [(self._entry, start, time_of(self._entry), accumulator)]
+
+    def spelling(self, name: bytes) -> bytes:
+        return self._spellings.get(name) or self._get(name)
 
     def changes(self) -> Changes:
         changes = dict.fromkeys(self._replaced, ABSENT) | self._spellings
@@ -203,6 +262,9 @@ class SessionDraft:
             return self._touched.pop(entry)[1]
         self._replaced.append(entry)
         return self._aggregation.codec.decode(self._get(entry)[TIME_BYTES:])
+
+
+Draft = AlignedDraft | SessionDraft | running.AllTimeDraft
 
 
 def _pack_sessions(sessions: list[tuple[int, int]]) -> bytes:

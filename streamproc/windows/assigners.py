@@ -26,6 +26,17 @@ class WindowResult(Generic[T_co]):
     value: T_co
 
 
+@dataclass(frozen=True, slots=True)
+class Update(Generic[T_co]):
+    """What one key has come to so far. The bounds are `None` without a window; `final` says it has closed."""
+
+    key: Any
+    start: float | None
+    end: float | None
+    value: T_co
+    final: bool
+
+
 def milliseconds(duration: Duration, name: str, *, positive: bool = False) -> int:
     """A duration of event time. `name` names the option if it has to be refused."""
     value = seconds(duration, name, positive=positive)
@@ -118,7 +129,18 @@ class Session:
         return f"Session({_shown(self.gap_ms)})"
 
 
+@dataclass(frozen=True)
+class Moments:
+    """What timers and stored items wait for: each millisecond, as if it were a window."""
+
+    def next_end(self, time: int) -> int:
+        return time + 1
+
+    last_end = next_end
+
+
 Window = Tumbling | Sliding | Session
+Awaited = Window | Moments
 
 
 def as_window(spec: object) -> Window:

@@ -14,6 +14,7 @@ from streamproc.windows.layout import (
     TIME_BYTES,
     Changes,
     Entries,
+    Readable,
     pack_time,
     time_of,
     window_prefix,
@@ -61,7 +62,7 @@ class Join:
     window: Tumbling | Sliding
     how: How
 
-    def draft(self, entries: Entries) -> "JoinDraft":
+    def draft(self, entries: Readable) -> "JoinDraft":
         return JoinDraft(self, entries)
 
     def close(self, entry: bytes, stored: bytes, entries: Entries) -> Match | None:
@@ -77,7 +78,7 @@ class Join:
 
 
 class JoinDraft:
-    def __init__(self, join: Join, entries: Entries) -> None:
+    def __init__(self, join: Join, entries: Readable) -> None:
         self._join = join
         self._entries = entries
         self._changes: Changes = {}

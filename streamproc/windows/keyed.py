@@ -8,6 +8,7 @@ from streamproc.windows.layout import (
     AFTER_TIME,
     EXPIRY,
     KEYED,
+    PRESENT,
     TIME_BYTES,
     Changes,
     Entries,
@@ -18,19 +19,24 @@ from streamproc.windows.layout import (
 )
 
 EMPTY: Final = b"{}"
+BEFORE_TIMERS: Final = b"\n"  # They follow the state, whose JSON has no line break.
 # A key leaves one expiry entry in each such part of its time to live, however often it is written.
 _EXPIRY_PARTS: Final = 4
 
 
 @dataclass(frozen=True)
 class KeyedState:
-    """Times are the clock's, in milliseconds."""
+    """Times are in milliseconds. A key that has timers does not expire."""
 
     ttl: int | None
+    by_event_time: bool = False  # Else by the clock.
 
     def read(self, entries: Readable, key: bytes | None, now: int) -> bytes:
         stored = entries.get(KEYED + pack_key(key))
         return stored[TIME_BYTES:] if stored and not self._expired(stored, now) else EMPTY
+
+    def written_at(self, entries: Readable, key: bytes | None) -> int:
+        return int.from_bytes(entries.get(KEYED + pack_key(key))[:TIME_BYTES], "big")
 
     def write(self, key: bytes | None, state: bytes, now: int) -> Changes:
         packed = pack_key(key)
@@ -39,7 +45,7 @@ class KeyedState:
         changes = {KEYED + packed: pack_time(now) + state}
         if self.ttl is not None:
             part = max(self.ttl // _EXPIRY_PARTS, 1)
-            changes[EXPIRY + pack_time(now + -now % part) + packed] = b"."
+            changes[EXPIRY + pack_time(now + -now % part) + packed] = PRESENT
         return changes
 
     def due_at(self, entry: bytes) -> int:
@@ -54,4 +60,6 @@ class KeyedState:
         entries.put(entry, ABSENT)
 
     def _expired(self, stored: bytes, now: int) -> bool:
-        return self.ttl is not None and int.from_bytes(stored[:TIME_BYTES], "big") + self.ttl <= now
+        if self.ttl is None or int.from_bytes(stored[:TIME_BYTES], "big") + self.ttl > now:
+            return False
+        return stored.find(BEFORE_TIMERS, TIME_BYTES) < 0

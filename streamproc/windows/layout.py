@@ -5,18 +5,23 @@ from typing import Final, Protocol
 from streamproc.model.errors import ItemError
 
 ABSENT: Final = b""
+PRESENT: Final = b"."  # For an entry whose key says it all.
 
 # The first byte of an entry's key says what it is.
 LOCAL_POSITION: Final = b"#position"  # The changelog record that the disk has reached. Never logged.
 SWEEP_CURSOR: Final = b"#sweep"  # The next key that the changelog's sweep will copy.
 DATA_START: Final = b"a"
 DATA_END: Final = b"{"
+ALARM: Final = b"c"  # + time + ...: due when the clock reaches that time.
+DEADLINE: Final = b"d"  # + time + ...: due when the watermark reaches that time, but not at a flush.
 EXPIRY: Final = b"e"  # + time + key: a key's `ctx.state` was written by then.
-KEYED: Final = b"k"  # + key: its `ctx.state`.
+KEYED: Final = b"k"  # + key: its `ctx.state` and timers, or its accumulator without a window.
 LINEAGE: Final = b"l"  # + a window's entry: the sampled items that went into it.
 SPELLING: Final = b"n"  # + a window's entry, or the key of sessions: the key as its first item wrote it.
+PENDING: Final = b"p"  # + key: its accumulators that have changed since their last update.
 SESSIONS: Final = b"s"  # + key: the bounds of its open sessions.
-WINDOW: Final = b"w"  # + end + key: an open window. So windows sort in the order in which they close.
+# + time + ...: due when the watermark reaches that time, or at a flush. An open window's is + end + key.
+WINDOW: Final = b"w"
 EXPIRIES_END: Final = b"f"
 WINDOWS_END: Final = b"x"
 
@@ -34,6 +39,23 @@ class Entries(Readable, Protocol):
     def put(self, key: bytes, value: bytes) -> None: ...
 
 
+class Overlay:
+    """Entries as they will be once these changes have been applied."""
+
+    __slots__ = ("_get", "changes")
+
+    def __init__(self, entries: Readable, changes: Changes | None = None) -> None:
+        self.changes: Changes = changes or {}
+        self._get = entries.get
+
+    def get(self, key: bytes) -> bytes:
+        value = self.changes.get(key)
+        return self._get(key) if value is None else value
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.changes[key] = value
+
+
 def pack_time(time: int) -> bytes:
     return time.to_bytes(TIME_BYTES, "big")
 
@@ -43,7 +65,7 @@ def window_prefix(end: int) -> bytes:
 
 
 def time_of(entry: bytes) -> int:
-    """The time in a window's or an expiry's key."""
+    """The time in a key that begins with one."""
     return int.from_bytes(entry[1:AFTER_TIME], "big")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
 from streamproc.model.envelope import Envelope
-from streamproc.windows.assigners import Session, Window
+from streamproc.windows.assigners import Aligned, Awaited, Session
 from streamproc.windows.event_time import EventTime
 
 NEVER: Final = -1  # Before every event time: no window ends by then.
@@ -17,6 +17,7 @@ _FIRST_LETTER: Final = ord("#")
 _SAVED_CHARACTERS: Final = 800  # A checkpoint has little room.
 _TIMES_KEPT: Final = (16, 4, 1)  # How many different times to keep for one writer, as that room allows.
 _SHORTEST_BEAT: Final = 0.1
+_TIMER_MS: Final = 1000
 
 
 class Progress(NamedTuple):
@@ -75,7 +76,7 @@ class Watermark(NamedTuple):
 class Ends:
     """The ends of the windows that a watermark closes. Only passing one of them is news."""
 
-    def __init__(self, windows: Iterable[Window]) -> None:
+    def __init__(self, windows: Iterable[Awaited]) -> None:
         self.windows = frozenset(windows)
 
     def crossed(self, since: int, until: int) -> bool:
@@ -91,13 +92,14 @@ class Ends:
         return False
 
     def next_after(self, time: int, patience: int) -> int:
-        """When to look again. A session may end at any time, so it is looked at often enough."""
-        return min(
-            time + min(window.gap_ms // 10, patience) + 1
-            if isinstance(window, Session)
-            else window.next_end(time)
+        """When to look again. A session or a timer may end at any time, so it is looked at often enough."""
+        times = (
+            window.next_end(time)
+            if isinstance(window, Aligned)
+            else time + min(window.gap_ms // 10 if isinstance(window, Session) else _TIMER_MS, patience) + 1
             for window in self.windows
         )
+        return min(times, default=time + patience)
 
 
 class Origin:

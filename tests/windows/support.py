@@ -1,3 +1,4 @@
+from streamproc.windows.aggregation import Aggregation
 from streamproc.windows.layout import WINDOW, time_of
 
 
@@ -21,6 +22,12 @@ class Memory(dict):
         results = []
         for entry in sorted(self):
             if entry.startswith(WINDOW) and time_of(entry) <= watermark:
-                results.append(logic.close(entry, self[entry], self))
-                del self[entry]
+                results.append(_closed(logic, entry, self.pop(entry), self))
         return [result for result in results if result]
+
+
+def _closed(logic, entry, stored, entries):
+    if not isinstance(logic, Aggregation):
+        return logic.close(entry, stored, entries)
+    (folded,) = logic.take_out(entry, stored, entries)
+    return folded.key, folded.start, folded.end, logic.codec.decode(folded.accumulator)

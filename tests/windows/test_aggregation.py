@@ -39,7 +39,7 @@ def test_sliding_windows_equal_a_plain_model_however_items_are_split_into_drafts
                 memory.apply(draft)
                 draft = aggregation.draft(memory)
         memory.apply(draft)
-        assert {closed[:3]: closed.value for closed in memory.close(aggregation, 999)} == expected
+        assert {closed[:3]: closed[3] for closed in memory.close(aggregation, 999)} == expected
 
 
 def sessions(times, watermark=-1, memory=None):

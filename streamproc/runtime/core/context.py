@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.records import Message, Partition
 from streamproc.runtime.core.dispositions import Dispositions
+from streamproc.runtime.core.due import DuePartition
 from streamproc.runtime.core.inlets import Inlets
 from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.outbox import Outbox
@@ -50,7 +51,9 @@ class NodeContext:
         logger = context.logger_factory(f"streamproc.topology.{topology}")
         deployed, stored_name = Deployment.of(services.control.entries), plan.layout.stored_name
         key_name = deployed.key_name(stored_name) if deployed else stored_name
-        scope = NodeScope(topology, plan.name, key_name, context, logger, services.shutdown.requested)
+        scope = NodeScope(
+            topology, plan.name, key_name, context, logger, services.shutdown.requested, plan.resilience.clock
+        )
         inlets, outputs = Inlets(plan), Outputs(plan, services)
         return cls(
             services=services,
@@ -73,7 +76,11 @@ class NodeContext:
     def stopping(self) -> bool:
         return self.services.shutdown.requested.is_set()
 
-    def context_of(self, item: Item, state: object = None, attempt: int | None = None) -> Context:
+    def context_of(
+        self, item: Item, state: object = None, attempt: int | None = None, timestamp: int | None = None
+    ) -> Context:
+        if timestamp is None and item.continuation:
+            timestamp = item.continuation.timestamp or None
         return Context(
             item.scope or self.scope,
             item.partition.id,
@@ -82,6 +89,7 @@ class NodeContext:
             item.envelope,
             attempt or item.attempts + 1,
             state,
+            timestamp,
         )
 
 
@@ -90,6 +98,7 @@ class TaskState:
     """What a stream task changes as it runs. Only its loop may use it, but for `wake`."""
 
     partitions: dict[Partition, PartitionState[Item]] = field(default_factory=dict)
+    due: dict[int, DuePartition] = field(default_factory=dict)  # By number, in a node that keeps time.
     outbox: Outbox = field(default_factory=Outbox)
     # Any thread may set it, to end the loop's wait for the executor.
     wake: threading.Event = field(default_factory=threading.Event)
@@ -98,3 +107,8 @@ class TaskState:
     relay: Relay | None = None  # In a node that feeds stages.
     # In a stage: takes each final result in the outbox's place, for the item that it came of.
     feeder: Callable[[PartitionState, Message, Result], None] | None = None
+    ordering_key_of: Callable[[Message], Hashable] | None = None  # If the operator has an order of its own.
+
+    def all_partitions(self) -> list[PartitionState[Item]]:
+        """Whatever holds items, those that are due first."""
+        return [*self.due.values(), *self.partitions.values()]

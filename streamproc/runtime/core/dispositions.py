@@ -3,6 +3,7 @@
 The loop asks for these once it has decided. Where there is nothing to decide, a record batch asks itself.
 """
 
+import json
 import sys
 from functools import partial
 from typing import Final
@@ -13,7 +14,7 @@ from streamproc.metadata.dead_letters import DeadLetter, clip, error_texts
 from streamproc.metadata.provision import HEADER_ROOM
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.errors import CodecUnavailable, ItemError, NodeFailed, StreamprocError, describe
-from streamproc.model.identity import first_appearance, place_of
+from streamproc.model.identity import NO_OFFSET, Due, first_appearance, place_of
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import is_transient
 from streamproc.resilience.policy import Policy, may_be_retried
@@ -21,6 +22,7 @@ from streamproc.runtime.core.inlets import Inlets
 from streamproc.runtime.core.items import Continuation, Result
 from streamproc.runtime.core.outputs import Carried, Outputs
 from streamproc.runtime.core.services import Services
+from streamproc.telemetry.lineage import key_text
 from streamproc.telemetry.logs import Line, warn_lazily
 from streamproc.topology.graph import ERRORS
 from streamproc.topology.node_plan import NodePlan
@@ -60,6 +62,8 @@ class Dispositions:
         """
         item, error = continuation.item, continuation.error
         if self._loop_decides or error is None or self.settled_at_once >= self.ceiling:
+            return False
+        if type(item.message) is Due:  # Its entry has to go, which the loop sees to.
             return False
         if isinstance(error, CodecUnavailable) or self._scope.stopping.is_set():
             return False
@@ -161,7 +165,10 @@ class Dispositions:
 def where(continuation: Continuation) -> str:
     item = continuation.item
     place = place_of(item.partition.id, item.message)
-    return f'{place.partition} offset {place.offset}, in "{_step_name(continuation)}"'
+    what = f"offset {place.offset}"
+    if place.offset == NO_OFFSET:
+        what = f"(a timer or window of key {json.dumps(key_text(item.message.key()), ensure_ascii=False)})"
+    return f'{place.partition} {what}, in "{_step_name(continuation)}"'
 
 
 def _step_name(continuation: Continuation) -> str:

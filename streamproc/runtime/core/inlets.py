@@ -1,11 +1,13 @@
 """From a record's bytes to the value that a node's code gets."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from streamproc.connectors.codecs import Codec, passing_decoder
+from streamproc.connectors.codecs import JSON, Codec, passing_decoder
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.connectors.typed import decoder
+from streamproc.model.identity import Due
 from streamproc.model.records import Message
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.partition import PartitionState
@@ -17,6 +19,9 @@ Decoders = dict[str, Callable[[bytes], Any]]
 class Inlets:
     def __init__(self, plan: NodePlan) -> None:
         self._by_topic = plan.inlets
+        # A timer or a window is described in JSON, under a key as the node's input has it.
+        key_codec = plan.inlets[plan.layout.topics[0]].key_codec
+        self._of_due = replace(plan.inlets[plan.layout.in_topic], codec=JSON, key_codec=key_codec)
         self._onward = [edge.codec for edges in plan.edges.values() for edge in edges]
         # Gives a record's event time in milliseconds from its decoded value, where one is declared.
         # It runs in the executor, and an exception is the item's failure. Only the assembly sets these two.
@@ -25,8 +30,13 @@ class Inlets:
 
     def of(self, item: Item) -> Inlet:
         """A manual retry is still in the format of the topic that it first came from."""
-        if item.envelope and (first := self._by_topic.get(item.envelope.get("retry", {}).get("topic"))):
-            return first
+        if type(message := item.message) is Due and message.origin:
+            return self._by_topic.get(message.origin.topic) or self._by_topic[item.partition.id.topic]
+        if item.envelope:
+            if "due" in item.envelope:
+                return self._of_due
+            if first := self._by_topic.get(item.envelope.get("retry", {}).get("topic")):
+                return first
         return self._by_topic[item.partition.id.topic]
 
     def decoders(self, annotation: Any) -> Decoders:

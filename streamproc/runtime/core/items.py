@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from streamproc.model.context import NodeScope
 from streamproc.model.envelope import ENVELOPE, Envelope, unseal
-from streamproc.model.identity import Handover, ordinal_of
+from streamproc.model.identity import Due, Handover, ordinal_of
 from streamproc.model.records import Headers, Message, Outcome, Row
 from streamproc.resilience.evidence import Account, Answers
 from streamproc.runtime.core.partition import PartitionState
@@ -31,6 +31,7 @@ class Result(NamedTuple):
     stages: Mapping[StageOutcome, int] = {}  # How its outputs have ended in the stages of its chain.
     # Outputs that a record batch has taken to a stage but not through it. Until they are, it is not final.
     pending: "Sequence[Continuation]" = ()
+    counted: bool = True  # Not if the item was stored for later, or was due and has only tidied the state.
 
 
 def in_turn(applies: Sequence[Callable[[], None]]) -> Callable[[], None] | None:
@@ -43,6 +44,7 @@ def in_turn(applies: Sequence[Callable[[], None]]) -> Callable[[], None] | None:
 
 PROCESSED: Final = Result(Outcome.PROCESSED)
 FILTERED: Final = Result(Outcome.FILTERED)
+UNCOUNTED: Final = Result(Outcome.FILTERED, counted=False)
 
 
 class Status(Enum):
@@ -84,6 +86,8 @@ class Item:
         if type(message) is Handover:
             stage = {"ordinal": ordinal_of(message, NO_ENVELOPE), "timestamp": message.row[2]}
             self.envelope = {**self.envelope, "stage": stage}
+        elif type(message) is Due and not message.origin:
+            self.envelope = {"due": {"id": message.id}}
         self.ordering_key: Hashable = None  # What it shares with the items that it must not overtake.
         self.status = Status.GONE
         self.since = 0.0  # When it entered the window.
@@ -115,6 +119,7 @@ class Continuation:
     """
 
     __slots__ = (
+        "ahead",
         "answers",
         "delivered",
         "error",
@@ -143,6 +148,7 @@ class Continuation:
         self.excused_step = 0
         self.delivered = False  # It counts as processed even with no output of its own.
         self.state: Any = None  # `ctx.state`
+        self.ahead: Due | None = None  # It has held back, as this timer of its key has to run first.
         self.result: Result | None = None
         self.error: BaseException | None = None
         self.failed_step: Step | str = ""  # A name stands for work of our own, such as "decode".

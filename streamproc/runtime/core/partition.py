@@ -50,6 +50,7 @@ class PartitionState(Generic[ItemT]):
         self.id = id
         self.own = own  # Of the node's `.in` topic, the only place where an envelope is believed.
         self.key_queues = key_queues
+        self.home = self  # The partition whose checkpoint counts for it.
         self.window = ReplayWindow(window_limit, checkpoint, extra_room)
         self.detector = PoisonPillDetector(checkpoint, new_start=new_start)
         self._counts: Counter[Outcome] = Counter(checkpoint.counts)
@@ -132,13 +133,14 @@ class PartitionState(Generic[ItemT]):
         if weight:
             self._kept[offset] = weight
 
-    def settle(self, message: Message, outcome: Outcome) -> None:
-        """An item of the window has ended."""
+    def settle(self, message: Message, outcome: Outcome | None) -> None:
+        """An item of the window has ended. With no outcome it is not counted."""
         self.window.settle(offset := message.offset())
         del self.items[offset]
         if self._attempts:
             self._attempts.pop(offset, None)
-        self._counts[outcome] += 1
+        if outcome:
+            self._counts[outcome] += 1
         if self._kept:
             self.keep(offset, 0)
         self.bytes -= self._weights.pop(offset)

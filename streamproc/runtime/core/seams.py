@@ -9,7 +9,6 @@ from streamproc.runtime.core.items import Continuation, Item, Result, Write
 from streamproc.runtime.core.jobs import Attempt, Follower, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.spool import weight_of_writes
-from streamproc.windows.layout import Entries
 
 # A batch ends once its large or many outputs weigh this much, which bounds what waits for the producer.
 BATCH_BYTES: Final = 8 << 20
@@ -171,6 +170,9 @@ class Relay(Protocol):
     def hands_on(self, item: Item, result: Result) -> bool:
         """Returns whether the item stays unsettled for now. If so, the relay finishes it in time."""
 
+    def dropped(self, partition: PartitionState) -> None:
+        """Its items are given up."""
+
 
 class Observer(Protocol):
     """Follows sampled items, for lineage and traces. It never blocks, and raises only `NodeFailed`."""
@@ -186,11 +188,6 @@ class Observer(Protocol):
 
     def entered(self, writes: Sequence[Write]) -> Sequence[Write]:
         """On the loop: a source's record is about to be written to these topics."""
-
-    def closed(
-        self, store: Entries, entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
-    ) -> Sequence[Write]:
-        """On the loop: a window's entry is about to be deleted, and this is what it comes to."""
 
     def timed(self, partition: PartitionState, message: Message, time: int, watermark: int) -> None:
         """In the executor: an aggregate or a join has read an item's event time."""

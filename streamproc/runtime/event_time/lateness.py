@@ -6,9 +6,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Final, NamedTuple
 
 from streamproc.metadata import control
-from streamproc.model.records import Partition
+from streamproc.model.records import Outcome, Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.items import Item, Result
+from streamproc.runtime.core.outputs import Carried, written_key
 from streamproc.runtime.core.seams import CommitHook
+from streamproc.topology.graph import LATE
 from streamproc.windows.watermarks import Mover
 
 _QUIET_SECONDS: Final = 60.0
@@ -22,6 +25,15 @@ class Late(NamedTuple):
     time: int
     watermark: int
     mover: Mover | None
+
+
+def late_result(node: NodeContext, item: Item, time: int) -> Result:
+    inlet, data = node.inlets.of(item), item.message.value() or b""
+    carried = Carried(
+        written_key(item.envelope) or item.message.key(), time or 1, item.headers, inlet.key_codec
+    )
+    value = node.inlets.passing(inlet.codec)(data) if LATE in node.outputs.ports else None
+    return Result(Outcome.LATE, node.outputs.emit(LATE, value, carried, (inlet.codec, data)))
 
 
 class LateReporter(CommitHook):

@@ -5,23 +5,16 @@ from collections.abc import Iterator
 from streamproc.topology.graph import Port, UserTopic
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
-from streamproc.topology.state_specs import WINDOWED, AggregateSpec
-from streamproc.windows.assigners import Window
+from streamproc.windows.assigners import Awaited
 from streamproc.windows.event_time import EventTime
 
 
-def window_of(node: NodePlan) -> Window:
-    spec = node.node.spec
-    window: Window = spec.logic.window if isinstance(spec, AggregateSpec) else spec.window
-    return window
-
-
 def own_time(node: NodePlan) -> EventTime | None:
-    """The rules of a watermark that starts in this aggregate."""
-    if not isinstance(spec := node.node.spec, AggregateSpec):
+    """The rules of a watermark that starts in this node, if it keeps time."""
+    if (timing := node.node.timing) is None:
         return None
     origin = node.node.inputs[0].origin
-    return spec.event_time or (rules_of(origin) if isinstance(origin, UserTopic) else None)
+    return timing.own_time or (rules_of(origin) if isinstance(origin, UserTopic) else None)
 
 
 def rules_of(topic: UserTopic) -> EventTime:
@@ -29,9 +22,9 @@ def rules_of(topic: UserTopic) -> EventTime:
 
 
 def writer_name(node: NodePlan, topic: str) -> str:
-    """What watermarks call the node's partitions of one topic. A windowed node has one watermark for all."""
+    """What watermarks call the node's partitions of one topic. One that keeps time has one for all."""
     name = node.layout.stored_name
-    return name if topic == node.layout.in_topic or node.node.kind in WINDOWED else f"{name}:{topic}"
+    return name if topic == node.layout.in_topic or node.node.timing else f"{name}:{topic}"
 
 
 def timed_topics(node: NodePlan) -> list[str]:
@@ -57,19 +50,20 @@ def readers_with_a_hop(plan: Plan, node: NodePlan) -> Iterator[NodePlan]:
         yield from readers_with_a_hop(plan, reader) if reader.layout.chained_to else [reader]
 
 
-def windows_closed_by(plan: Plan, reader: NodePlan) -> set[Window]:
+def windows_closed_by(plan: Plan, reader: NodePlan) -> set[Awaited]:
     """The windows, here and further on, that wait for the watermarks which this node reads."""
     return set() if own_time(reader) else windows_from(plan, reader)
 
 
-def windows_from(plan: Plan, node: NodePlan) -> set[Window]:
+def windows_from(plan: Plan, node: NodePlan) -> set[Awaited]:
     """The windows that wait for this node's watermark."""
-    own = {window_of(node)} if node.node.kind in WINDOWED else set()
+    awaited = node.node.timing and node.node.timing.waits_for
+    own = {awaited} if awaited else set()
     return own.union(*(windows_closed_by(plan, reader) for reader in readers_of(plan, node)))
 
 
 def leads_to_window(plan: Plan, node: NodePlan) -> bool:
-    return any(each.node.kind in WINDOWED or leads_to_window(plan, each) for each in readers_of(plan, node))
+    return any(each.node.timing or leads_to_window(plan, each) for each in readers_of(plan, node))
 
 
 def most_ahead(plan: Plan, node: NodePlan) -> int:
@@ -80,9 +74,8 @@ def most_ahead(plan: Plan, node: NodePlan) -> int:
     for each in node.node.inputs:
         if isinstance(each.origin, Port):
             feeder = plan.nodes[each.origin.node]
-            # A result is stamped with its window's end.
-            length = window_of(feeder).last_end(0) if feeder.node.kind in WINDOWED else 0
-            limits.append(most_ahead(plan, feeder) + length)
+            timing = feeder.node.timing
+            limits.append(most_ahead(plan, feeder) + (timing.leads_by if timing else 0))
         else:
             limits.append(rules_of(each.origin).max_ahead_ms)
     return max(limits)

@@ -8,6 +8,8 @@ from streamproc.connectors.codecs import Codec
 from streamproc.connectors.typed import borrowed, decoder
 from streamproc.model.clock import Clock
 from streamproc.model.copies import only_reads
+from streamproc.runtime.core.context import NodeContext
+from streamproc.runtime.event_time import routes
 from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime, to_milliseconds
 
@@ -15,6 +17,16 @@ from streamproc.windows.event_time import EventTime, to_milliseconds
 def present(clock: Clock) -> float:
     """What an event time may be ahead of. A test's clock may stand at 0 while its data is of today."""
     return max(clock.now(), time.time())
+
+
+def stampers_of(node: NodeContext, annotation: Any) -> dict[str, "Stamper"]:
+    """By topic, for a node that keeps time."""
+    most_ahead = routes.most_ahead(node.services.plan, node.plan)
+    rules = routes.own_time(node.plan) or EventTime(max_ahead_ms=most_ahead)
+    return {
+        topic: Stamper(rules, node.clock, inlet.codec, annotation, ours=inlet.ours)
+        for topic, inlet in node.plan.inlets.items()
+    }
 
 
 class Stamper:

@@ -1,10 +1,8 @@
 """Event time in a node that has no window, but lies on the way to one."""
 
-from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, Final
+from typing import Any
 
 from streamproc.metadata.counts import STAGES
 from streamproc.model.envelope import Envelope
@@ -16,39 +14,18 @@ from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook, EndBatch, Operator
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.emitter import TIME, WATERMARKS, WatermarkEmitter, watermark_readers
+from streamproc.runtime.event_time.peaks import Peaks
 from streamproc.runtime.event_time.stamps import Stamper, present
-from streamproc.windows.watermarks import KEY_BYTES, NEVER, Ends, Mover, Origin, Progress, Upstream, Watermark
-
-_MOST_PEAKS: Final = 10_000
-
-Peak = tuple[int, int, bytes | None]  # An item's offset, time and key.
+from streamproc.windows.watermarks import NEVER, Ends, Origin, Progress, Upstream, Watermark
 
 
-class Entry:
-    """A partition of the user's topic. Its watermark is that of the items before the checkpoint."""
-
+class Entry(Peaks):
     def __init__(self, origin: Origin, emitter: WatermarkEmitter) -> None:
-        self.origin = origin
+        super().__init__(origin)
         self.emitter = emitter
-        self.highest = NEVER  # Of all that has been stamped, settled or not.
-        self.peaks: deque[Peak] = deque()  # Each item that raised it.
-        # No lock: the executor appends to `peaks` and sets these two, and the loop pops and clears.
+        # No lock: the executor sets these two, and the loop clears the second.
         self.waited_at = -1  # The offset of the last straggler that waited for a watermark.
         self.urgent = False
-        self._ahead: list[Peak] = []  # Peaks that the checkpoint has yet to pass.
-
-    def catch_up(self, partition: PartitionState, now: float) -> None:
-        checkpoint = partition.window.offset
-        ahead = self._ahead + [self.peaks.popleft() for _ in range(len(self.peaks))]
-        if ahead:
-            if passed := [peak for peak in ahead if peak[0] < checkpoint]:
-                offset, time, key = max(passed, key=itemgetter(1))
-                self.origin.passed(Mover.of(partition.id, offset, key, time, self.origin.rules, now))
-            ahead = [
-                (offset, time, key and key[:KEY_BYTES]) for offset, time, key in ahead if offset >= checkpoint
-            ]
-            # Behind a stuck item they pile up. Forgetting some only makes the watermark's steps larger.
-            self._ahead = ahead[::-2][::-1] if len(ahead) > _MOST_PEAKS else ahead
 
 
 class EventTimeTracker(CommitHook):

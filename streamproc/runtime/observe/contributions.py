@@ -8,21 +8,24 @@ from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.event_time import routes
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.telemetry.lineage import MOST_CONTRIBUTORS, key_text
 from streamproc.topology.state_specs import SIDES
-from streamproc.windows.assigners import Session
+from streamproc.windows.assigners import Aligned, Session
 from streamproc.windows.layout import (
     ABSENT,
     AFTER_TIME,
+    DEADLINE,
     LINEAGE,
+    PENDING,
     SESSIONS,
     TIME_BYTES,
+    WINDOW,
     Entries,
     pack_key,
     pack_time,
     time_of,
+    unpack_key,
     window_prefix,
 )
 
@@ -42,7 +45,8 @@ class Contributions:
         self._recorder = recorder
         self._store_of = store_of
         self._group = node.layout.group
-        self._window = routes.window_of(node.plan)
+        self._window = node.spec.window if node.kind == "join" else node.spec.logic.window
+        self._postpones = node.kind == "aggregate" and bool(node.spec.update_interval)
         self.is_join = node.kind == "join"
         # By offset, the event time of each item in the executor, and the watermark that it met.
         self.times: dict[PartitionState, dict[int, tuple[int, int]]] = {}
@@ -56,6 +60,8 @@ class Contributions:
                 store.put(_owner(name, pack_time(time) + (item.message.value() or b"")), id.encode())
         elif isinstance(self._window, Session):
             _append(store, SESSIONS + pack_key(key), pack_time(time) + id.encode(), keep_all=True)
+        elif self._window is None and self._postpones:
+            _append(store, PENDING + pack_key(key), id.encode())
         else:
             for end in ends:
                 _append(store, window_prefix(end) + pack_key(key), id.encode())
@@ -66,16 +72,17 @@ class Contributions:
         names = _sides(ends, item.message.key(), 1 - SIDES.index(item.envelope["side"]))
         return list(dict.fromkeys(id.decode() for name in names for id in _members(store, name)))
 
-    def closed(
-        self, store: Entries, entry: bytes, key: bytes | None, start: int, writes: Sequence[Write]
-    ) -> Sequence[Write]:
-        """A result that a sampled item went into is sampled too, under an id of its own."""
-        end, suffix = time_of(entry), ""
+    def closed(self, store: Entries, entry: bytes, writes: Sequence[Write]) -> Sequence[Write]:
+        """An entry is due, and still there. What sampled items went into is sampled too, under its own id."""
+        end, key, suffix = time_of(entry), unpack_key(entry[AFTER_TIME:]), ""
+        if entry[:1] != WINDOW:
+            return self._updated(store, entry, writes)
+        start = end - getattr(self._window, "size_ms", 0)
         if self.is_join:
             key, suffix = entry[AFTER_TIME + _NUMBER_BYTES : -_SLOT_BYTES], f":{entry[-_SLOT_BYTES:].hex()}"
-            start = end - getattr(self._window, "size_ms", 0)
             count = len(ids := _close_joined(store, entry))
         elif isinstance(self._window, Session):
+            start = int.from_bytes(store.get(entry)[:TIME_BYTES])
             count = len(ids := _close_session(store, SESSIONS + entry[AFTER_TIME:], end))
         else:
             count, ids = _count(store, entry), _take(store, entry)
@@ -86,9 +93,20 @@ class Contributions:
         id = f"{self._group}:{key_text(key)}:{start}:{end}{suffix}"
         return self._recorder.made(id, "emitted", facts, writes)
 
+    def _updated(self, store: Entries, entry: bytes, writes: Sequence[Write]) -> Sequence[Write]:
+        """Without a window, an update that has waited names the items since the one before."""
+        name = PENDING + entry[AFTER_TIME:]
+        if self._window or not (count := _count(store, name)):
+            return writes
+        if not writes and entry[:1] == DEADLINE and store.get(name):  # The key lives on, and owes the update.
+            return writes
+        facts = self._recorder.contributors([id.decode() for id in _take(store, name)], count)
+        id = f"{self._group}:{key_text(unpack_key(entry[AFTER_TIME:]))}:{time_of(entry)}"
+        return self._recorder.made(id, "emitted", facts, writes) if writes else writes
+
     def _windows_of(self, partition: PartitionState, message: Message) -> tuple[int, Sequence[int]]:
         time, watermark = self.times[partition][message.offset()]
-        return time, () if isinstance(self._window, Session) else self._window.open_ends(time, watermark)
+        return time, self._window.open_ends(time, watermark) if isinstance(self._window, Aligned) else ()
 
 
 def _sides(ends: Sequence[int], key: bytes | None, side: int) -> list[bytes]:

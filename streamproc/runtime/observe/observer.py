@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 from streamproc.model.envelope import ENVELOPE, is_watermark
+from streamproc.model.identity import Due
 from streamproc.model.records import Headers, Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Item, Result, Write, in_turn
@@ -18,8 +19,8 @@ from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
 from streamproc.telemetry import otlp
-from streamproc.topology.state_specs import WINDOWED
-from streamproc.windows.layout import Entries
+from streamproc.topology.layout import WINDOWED
+from streamproc.windows.layout import Entries, Overlay
 
 if TYPE_CHECKING:
     from streamproc.runtime.observe.spans import Spans
@@ -62,6 +63,8 @@ class SampledItems(CommitHook):
         """The indexes of the messages that `visit` has to be asked about."""
         partition, messages, spans = batch.partition, batch.messages, self.spans
         found: set[int] = set(range(len(messages)) if spans and spans.sees_all else ())
+        if partition.home is not partition:
+            found = self._picks_of_due(batch)
         if self.recorder and not partition.own:
             found.update(self.recorder.sampler.among(partition.id, messages))
         if spans and spans.roots and not partition.own:
@@ -73,10 +76,14 @@ class SampledItems(CommitHook):
         self._picks[batch] = _Picks(sorted(found, reverse=True), self._node.clock.now(), time.time_ns())
         return sorted(found)
 
+    def may_tag_any(self) -> bool:
+        """Whether outputs may turn out to be sampled, though their item is not."""
+        return bool(self._contributions and self._contributions.is_join)
+
     def visit(self, item: Item, since: _Picks | None = None) -> Visit | None:
         """The item's visit, which begins now if it has to. `None` if the item is not sampled."""
-        visits = self._visits.get(item.partition)
-        if visits is None or is_watermark(item.envelope):
+        visits = self._visits.get(item.partition.home)
+        if visits is None or is_watermark(item.envelope) or self._is_window(item):
             return None
         if visit := visits.get(item.offset):
             return visit
@@ -149,20 +156,13 @@ class SampledItems(CommitHook):
         """A source's record is about to be written to these topics."""
         return self._origins.entered(writes)
 
-    def closed(
-        self, store: Entries, entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
-    ) -> Sequence[Write]:
-        """A window's entry is about to be deleted, and this is what it comes to."""
-        writes = self._origins.traced(writes) if writes else writes
-        return self._contributions.closed(store, entry, key, start, writes) if self._contributions else writes
-
     def settling(self, item: Item, result: Result) -> Result:
         """Records how the item ends. Returns its result with the outputs marked for the next node."""
         if item.continuation is None:  # It may never have reached the executor.
             self.visit(item)
-        result = self._leave(item, result)
+        result = self._leave(item, result, is_final=False)
         if self._contributions:
-            self._contributions.times[item.partition].pop(item.offset, None)
+            self._contributions.times[item.partition.home].pop(item.offset, None)
         return result
 
     def harvesting(self, batch: RecordBatch, start: int, stop: int) -> None:
@@ -180,7 +180,7 @@ class SampledItems(CommitHook):
             self.visit(item := Item(batch.partition, batch.messages[index]), picks)
             batch.replace(index, self._leave(item, batch.result_at(index)))
         if self._contributions:
-            self._contributions.times[batch.partition].clear()
+            self._contributions.times[batch.partition.home].clear()
 
     def failed(self, item: Item, error: BaseException) -> None:
         """The item fails its node. It stays unsettled."""
@@ -194,11 +194,49 @@ class SampledItems(CommitHook):
         else:
             self._effects.append(partial(self._write, facts))
 
-    def _leave(self, item: Item, result: Result) -> Result:
-        windows = self._contributions if result.outcome is Outcome.PROCESSED else None
+    def _is_window(self, item: Item) -> bool:
+        return type(item.message) is Due and self._node.kind in WINDOWED
+
+    def _picks_of_due(self, batch: RecordBatch) -> set[int]:
+        """A window's result is sampled by what went into it, which only the loop can look up."""
+        if self._node.kind in WINDOWED:
+            return set(range(len(batch.messages)))
+        items = (Item(batch.partition, message) for message in batch.messages)
+        recorder, spans = self.recorder, self.spans
+        return {
+            index
+            for index, item in enumerate(items)
+            if (recorder and recorder.trail_of(item)) or (spans and spans.wants(item))
+        }
+
+    def _closed(self, item: Item, result: Result, *, is_final: bool) -> Result:
+        """What a chain's stages have yet to finish with must leave the store as it is until then."""
+        assert type(item.message) is Due
+        emits = result.outcome is Outcome.PROCESSED and bool(result.writes)
+        writes = self._origins.traced(result.writes) if emits else ()
+        effects = self._effects = [result.apply] if result.apply else []
+        try:
+            if self._contributions:
+                store = self.store_of(item.partition)
+                entries = store if is_final else Overlay(store)
+                writes = self._contributions.closed(entries, item.message.entry, writes)
+                if isinstance(entries, Overlay):
+                    effects += (partial(store.put, *change) for change in entries.changes.items())
+        finally:
+            self._effects = None
+        return result._replace(writes=writes if emits else result.writes, apply=in_turn(effects))
+
+    def _leave(self, item: Item, result: Result, *, is_final: bool = True) -> Result:
+        if self._is_window(item):
+            return self._closed(item, result, is_final=is_final)
+        windows = (
+            self._contributions
+            if result.outcome is Outcome.PROCESSED and "due" not in item.envelope
+            else None
+        )
         if windows and windows.is_join and result.writes and (partners := windows.partners(item)):
             self.follow(item, partners)
-        if (visit := self._visits.get(item.partition, {}).pop(item.offset, None)) is None:
+        if (visit := self._visits.get(item.partition.home, {}).pop(item.offset, None)) is None:
             return result
         if windows and visit.trail and visit.sampled:
             windows.add(item, visit.trail.id)
@@ -206,10 +244,10 @@ class SampledItems(CommitHook):
         if self.spans and visit.span:
             self.note_error(item, visit)
             writes = self.spans.stamp(visit.span, writes)
-            self.spans.end(visit.span, item, result.outcome)
+            self.spans.end(visit.span, item, result.outcome if result.counted else None)
         effects = self._effects = [result.apply] if result.apply else []
         try:
-            if self.recorder and visit.trail:
+            if self.recorder and visit.trail and result.counted:
                 writes = self.recorder.settled(item, visit, result.outcome, writes)
         finally:
             self._effects = None

@@ -53,7 +53,7 @@ class ObservedOperator(Operator):
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         observer = self._observer
         picks = observer.pick(batch)
-        batch.sampled = frozenset(picks)
+        batch.sampled = range(len(messages)) if observer.may_tag_any() else frozenset(picks)
         if picks and self._splits:
             self._process_in_parts(batch, picks)
         else:

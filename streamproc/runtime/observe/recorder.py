@@ -8,13 +8,13 @@ from streamproc.metadata.dead_letters import clip
 from streamproc.model.chance import chance
 from streamproc.model.envelope import seal, unseal
 from streamproc.model.errors import NodeFailed, describe
-from streamproc.model.identity import first_appearance, place_of
+from streamproc.model.identity import first_appearance, ordinal_of, place_of
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
 from streamproc.runtime.core.spool import changed, count_by_topic
 from streamproc.runtime.observe.destination import WriteRecord
-from streamproc.runtime.observe.visits import Trail, Visit
+from streamproc.runtime.observe.visits import Trail, Visit, entered_at
 from streamproc.telemetry import lineage
 from streamproc.telemetry.lineage import Decision, Lineage, key_text
 from streamproc.telemetry.sampling import Sampler
@@ -50,13 +50,14 @@ class Recorder:
 
     def trail_of(self, item: Item) -> Trail | None:
         """Items are sampled where they enter the topology, and from there on carry their trail."""
-        if item.partition.own:
+        if (place := entered_at(item)) is None:
             return Trail.of(item.envelope)
-        return self.new_trail(item) if self.sampler.picks(item.partition.id, item.offset) else None
+        return self.new_trail(item) if self.sampler.picks(*place) else None
 
     def new_trail(self, item: Item) -> Trail:
         origin = first_appearance(item.partition.id, item.message, item.envelope)
-        return Trail(str(origin), self._options.max_hop_records_per_item)
+        timer = ordinal_of(item.message, item.envelope) if "due" in item.envelope else ""
+        return Trail(f"{origin}{timer}", self._options.max_hop_records_per_item)
 
     def after_dead_letter(self, item: Item, trail: Trail) -> Trail:
         """What a manual retry of the item would come back with."""

@@ -18,6 +18,7 @@ from streamproc.model.records import Headers, Outcome
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Write
 from streamproc.runtime.core.spool import changed
+from streamproc.runtime.observe.visits import entered_at
 from streamproc.telemetry.tracing import Tracing
 
 _TRACEPARENT: Final = re.compile(rb"(?!ff)[\da-f]{2}-(?!0{32})[\da-f]{32}-(?!0{16})[\da-f]{16}-([\da-f]{2})")
@@ -60,9 +61,9 @@ class Spans:
         if self.sees_all or "trace" in item.envelope:
             return True
         sampled = _sampled(item.headers)
-        if item.partition.own or (sampled is not None and self._tracing.follows_callers):
+        if (place := entered_at(item)) is None or (sampled is not None and self._tracing.follows_callers):
             return bool(sampled)
-        return self.roots is not None and self.roots.picks(item.partition.id, item.offset)
+        return self.roots is not None and self.roots.picks(*place)
 
     def begin(self, item: Item, start_ns: int | None) -> Span:
         partition, offset, _ = place_of(item.partition.id, item.message)

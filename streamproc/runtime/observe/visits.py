@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from streamproc.model.envelope import Envelope
+from streamproc.model.identity import Due, lasting_offset
+from streamproc.model.records import Partition
+from streamproc.runtime.core.items import Item
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -45,3 +48,12 @@ class Visit:
 
     def exit(self, now: float) -> None:
         self.exited, self.exited_ns = now, time.time_ns()
+
+
+def entered_at(item: Item) -> tuple[Partition, int] | None:
+    """What it is sampled by, if it enters the topology here: from the user's topic, or as a timer."""
+    if type(message := item.message) is not Due:
+        return None if item.partition.own else (item.partition.id, item.offset)
+    if (origin := message.origin) is None:
+        return item.partition.id, lasting_offset(message)
+    return None if origin.topic == item.partition.id.topic else (Partition(*origin[:2]), origin.offset)

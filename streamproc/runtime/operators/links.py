@@ -114,7 +114,8 @@ class Link:
     def context_of(self, partition: PartitionState, message: Message, data: bytes, timestamp: int) -> Context:
         if self.path:
             partition, message = self.input_of(partition, message, data, timestamp)
-        return Context(self.operator.node.scope, partition.id, message, self.inlet.key_codec.decode)
+        decode_key = self.inlet.key_codec.decode
+        return Context(self.operator.node.scope, partition.id, message, decode_key, None, 1, None, timestamp)
 
 
 class Builder:

@@ -32,7 +32,7 @@ class Pipeline(Operator):
 
     def __init__(self, node: NodeContext) -> None:
         self.node = node
-        self.steps = node.plan.node.steps
+        self.steps = node.plan.node.all_steps
         self.is_async = any(step.is_async for step in self.steps)
         self.has_fast_path = False
         self.offload: Offload = None
@@ -50,7 +50,10 @@ class Pipeline(Operator):
             for number, step in enumerate(self.steps)
         ]
         # How an item ends whose only value the step of that number has left nothing of.
-        self.without_output = [*[FILTERED] * (len(self.steps) - 1), PROCESSED if self.delivers else FILTERED]
+        last = len(node.plan.node.steps) - 1
+        self.without_output = [
+            PROCESSED if self.delivers and number >= last else FILTERED for number in range(len(self.steps))
+        ]
 
     async def attempt(self, job: Attempt) -> None:
         (continuation,) = job.continuations
@@ -125,7 +128,7 @@ class Pipeline(Operator):
             continuation.answers = Answers(returned | bit, certain, spared)
 
     def context(self, continuation: Continuation) -> Context:
-        return self.node.context_of(continuation.item)
+        return self.node.context_of(continuation.item, timestamp=continuation.timestamp)
 
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> Made:
         try:

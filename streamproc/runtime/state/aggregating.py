@@ -1,39 +1,50 @@
 """The operator of an aggregate."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from streamproc.connectors.encoded import unreadable_error
 from streamproc.connectors.typed import for_batch
+from streamproc.model.copies import on_a_copy
 from streamproc.model.envelope import is_watermark
-from streamproc.model.records import Message
+from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Write
+from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
 from streamproc.runtime.core.outputs import Carried, written_key
-from streamproc.runtime.core.seams import Observer
-from streamproc.runtime.state.store import Store
+from streamproc.runtime.core.seams import BATCH_BYTES, Observer
+from streamproc.runtime.core.spool import weight_of_writes
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
 from streamproc.topology.state_specs import AggregateSpec
-from streamproc.windows.assigners import WindowResult
+from streamproc.windows import running
+from streamproc.windows.aggregation import Draft, Folded
+from streamproc.windows.assigners import Update, WindowResult
+from streamproc.windows.layout import Entries, pack_key
 from streamproc.windows.watermarks import NEVER
 
 
-class Aggregating(WindowedOperator):
+class Aggregating(WindowedOperator[Folded]):
+    outgoing = Folded
+    flushes_alarms = True
+
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
         spec: AggregateSpec = node.spec
-        super().__init__(node, task, observer, spec.item_type)
-        self._logic = spec.logic
+        super().__init__(node, task, observer, f"aggregate over {node.layout.details['window']}")
+        self._logic, self._interval = spec.logic, spec.update_interval
+        self._result = spec.result
+        self._running_result = spec.result and on_a_copy(spec.result)  # The fold goes on with its argument.
         self._fed_by_nodes = bool(node.layout.upstream)  # Only they change the spelling of a key.
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
         partition, observer, append = go.partition, self.observer, go.results.append
         own, topic = partition.own, partition.id.topic
         decode, time_of = for_batch(self.decoders[topic], messages), self.stampers[topic].time_of
-        draft = self._logic.draft(go.store)
+        draft = self._logic.draft(go.entries)
         add, watermark, latest = draft.add, go.watermark, NEVER
         allowed = self.own_time.out_of_orderness_ms if self.own_time else None
-        stage = "decode"
+        stage, interval, weight = "decode", self._interval, 0
         top: Message | None = None  # The record at `latest`, if it has moved the watermark.
+        times: dict[bytes | None, int] = {}  # The latest of each key whose update is postponed.
         try:
             for message in messages:
                 stage, data, written = "decode", message.value(), None
@@ -43,6 +54,10 @@ class Aggregating(WindowedOperator):
                         break
                     if "unreadable" in item.envelope:
                         raise unreadable_error(item.envelope)
+                    if "due" in item.envelope:
+                        stage = "result"
+                        append(self.redo(go, message))
+                        continue
                     topic, written = self.node.inlets.of(item).topic, written_key(item.envelope)
                     decode, time_of = self.decoders[topic], self.stampers[topic].time_of
                 if data is None:
@@ -54,31 +69,70 @@ class Aggregating(WindowedOperator):
                 if observer:
                     observer.timed(partition, message, time, watermark)
                 stage = "fold"
-                if add(message.key(), time, watermark, value, written):
-                    append(PROCESSED)
-                else:
+                if not add(key := message.key(), time, watermark, value, written):
                     stage = "encode"
                     if top is not None and not go.first_late:
                         self.note_mover(go, top, latest)
                     append(self.late(go, message, time, watermark))
+                elif interval is None:
+                    append(PROCESSED)
+                elif interval:
+                    times[key] = max(time, times.get(key, time))
+                    append(PROCESSED)
+                else:
+                    stage = "result"
+                    append(result := self._updates(draft, key, time if time > watermark else watermark))
+                    weight += weight_of_writes(result.writes)
                 if time > latest and allowed is not None:
                     latest = time
                     if time - allowed > watermark:
                         watermark, top = time - allowed, message
+                if weight > BATCH_BYTES:
+                    break
             stage = "state"
-            go.changes = draft.changes()
+            go.changes, go.watermark = draft.changes(), watermark
+            if times and interval:
+                self._postpone(go, times, interval)
             if top is not None:
                 self.note_mover(go, top, latest)
         finally:
             go.stage = stage
 
-    def closed(self, store: Store, entry: bytes, stored: bytes) -> tuple[bytes | None, int, int, list[Write]]:
-        key, start, end, value = self._logic.close(entry, stored, store)
-        written = self._fed_by_nodes and self._logic.written_key(entry, store)
-        result = WindowResult(self.shown_key(written or key), start / 1000, end / 1000, value)
-        writes = self.node.outputs.emit(
-            MAIN, result, Carried(written or key, end - 1 or 1, None, self.key_codec)
-        )
-        if written:
-            self._logic.forget_written_key(entry, store)
-        return key, start, end, writes
+    def take_out(self, entries: Entries, entry: bytes, stored: bytes) -> list[Folded]:
+        return self._logic.take_out(entry, stored, entries, respelled=self._fed_by_nodes)
+
+    def emit(self, outgoing: Folded, watermark: int) -> list[Write]:
+        key, time, start, end, accumulator, final = outgoing
+        value = self._logic.codec.decode(accumulator)
+        value = self._result(value) if self._result else value
+        return self._emit(key, time if final else max(time, watermark), start, end, value, final)
+
+    def _updates(self, draft: Draft, key: bytes | None, time: int) -> Result:
+        writes: list[Write] = []
+        for entry, start, end, accumulator in draft.touched(key):
+            written = self._fed_by_nodes and draft.spelling(self._logic.spelling_of(entry))
+            value = self._running_result(accumulator) if self._running_result else accumulator
+            writes += self._emit(written or key, time, start, end, value, False)
+        return Result(Outcome.PROCESSED, writes)
+
+    def _emit(
+        self, key: bytes | None, time: int, start: int | None, end: int | None, value: Any, final: bool
+    ) -> list[Write]:
+        """An update is not stamped behind the watermark, where it would be late for the next window."""
+        output: Any
+        if start is None or end is None:
+            output = Update(self.shown_key(key), None, None, value, final)
+        elif self._interval is None:
+            output, time = WindowResult(self.shown_key(key), start / 1000, end / 1000, value), end - 1
+        else:
+            output, time = (
+                Update(self.shown_key(key), start / 1000, end / 1000, value, final),
+                min(time, end - 1),
+            )
+        return self.node.outputs.emit(MAIN, output, Carried(key, time or 1, None, self.key_codec))
+
+    def _postpone(self, go: Pass, times: dict[bytes | None, int], interval: int) -> None:
+        changed = list(self._logic.changed(go.changes, go.entries))
+        until = round(self.node.clock.now() * 1000) + interval
+        by_packed_key = {pack_key(key): time for key, time in times.items()}
+        go.changes |= running.postponed(changed, go.entries, by_packed_key, until)

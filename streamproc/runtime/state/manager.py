@@ -15,6 +15,7 @@ from streamproc.runtime.state.changelog import Changelog, Position
 from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.restore import Restoration, Restorer
 from streamproc.runtime.state.store import Store, relieve
+from streamproc.topology.layout import can_use_state
 
 # Keys of a checkpoint's `extra`. All partitions have the first, and those of `.in` the second.
 SHAPE: Final = "shape"  # What kind of state it is.
@@ -179,7 +180,7 @@ class StateManager(CommitHook):
         relieve({holder.store: holder.write_back for holder in holders})
 
     def _check_unchanged(self, partitions: list[PartitionState]) -> None:
-        if (was := partitions[-1].extra[SHAPE]) != self._shape:
+        if not can_use_state(self._shape, was := partitions[-1].extra[SHAPE]):
             raise DefinitionError(
                 f'node "{self._node.name}" holds the state of {was}, and is now {self._shape}; '
                 "go back to that, or give the node a new name to start afresh"

@@ -1,6 +1,6 @@
 """One partition's state: a write-back cache over RocksDB."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Final
@@ -12,6 +12,7 @@ from streamproc.windows.layout import Changes
 ENTRY_OVERHEAD: Final = 150
 CACHE_BYTES: Final = 32 << 20  # For all of a node's partitions in one worker.
 _PAGE: Final = 1000
+_FEW: Final = 64  # New keys, up to which placing each is quicker than a sort.
 
 
 class Store:
@@ -63,9 +64,13 @@ class Store:
 
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The entries in [start, stop), in order. Those already yielded may be changed meanwhile."""
-        if len(self._ordered) < len(self._cache):
-            self._ordered += islice(self._cache, len(self._ordered), None)
+        new = list(islice(reversed(self._cache), len(self._cache) - len(self._ordered)))
+        if len(new) > _FEW:
+            self._ordered += reversed(new)
             self._ordered.sort()
+        else:
+            for key in new:
+                insort(self._ordered, key)
         while start < stop:
             page = dict(self._disk.scan(start, stop, _PAGE)) if self._disk else {}
             until = next(reversed(page)) + b"\0" if len(page) == _PAGE else stop

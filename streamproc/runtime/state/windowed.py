@@ -1,34 +1,39 @@
 """What the operators of aggregates and joins share: many items go into one draft, and settle together."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Final
+from itertools import chain
+from typing import Any, Final, Generic, TypeVar, cast
 
-from streamproc.model.errors import CodecUnavailable, NodeFailed, describe
+from streamproc.model.errors import CodecUnavailable, ItemError, NodeFailed
+from streamproc.model.identity import Due
 from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Continuation, Item, Result, Write
-from streamproc.runtime.core.jobs import RecordBatch
-from streamproc.runtime.core.outputs import Carried, written_key
+from streamproc.runtime.core.items import UNCOUNTED, Continuation, Item, Result, Write
+from streamproc.runtime.core.jobs import Follower, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.core.seams import Observer, Operator
+from streamproc.runtime.core.seams import BATCH_BYTES, Observer, Operator
+from streamproc.runtime.core.spool import gathered_writes, weight_of_writes
 from streamproc.runtime.event_time import routes
-from streamproc.runtime.event_time.lateness import Late, LateReporter
-from streamproc.runtime.event_time.stamps import Stamper, present
+from streamproc.runtime.event_time.lateness import Late, LateReporter, late_result
+from streamproc.runtime.event_time.stamps import present, stampers_of
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
-from streamproc.runtime.state.windowing import PartitionWatermark, Windowing
-from streamproc.topology.graph import LATE, MAIN
+from streamproc.runtime.state.timekeeping import KeepsTime, Timekeeper, Timeline
+from streamproc.runtime.state.window_letters import Outgoing, from_letter, to_letter
+from streamproc.topology.graph import MAIN
 from streamproc.windows.assigners import Sliding
-from streamproc.windows.event_time import EventTime
-from streamproc.windows.layout import Changes, check_sizes
+from streamproc.windows.layout import ABSENT, Changes, Entries, Overlay, Readable, check_sizes, time_of
 from streamproc.windows.values import StateError
 from streamproc.windows.watermarks import Mover
 
 _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
 _MOST_CHANGES: Final = 100_000  # In one pass, where an item changes each window that it is in.
+_FOLLOW_SECONDS: Final = 0.2  # Nothing of a pass settles while its outputs go through the stages.
+
+Out = TypeVar("Out", bound=Outgoing)
+Failure = tuple[BaseException, str]  # With what was being done.
 
 
 @dataclass
@@ -36,8 +41,8 @@ class Pass:
     """One go through some records. Nothing of it counts until it is applied."""
 
     partition: PartitionState
-    store: Store
-    watermark: int
+    entries: Readable
+    watermark: int  # An operator in which it starts leaves it as the records have moved it.
     mover: Mover | None  # The watermark's, as the pass begins.
     results: list[Result] = field(default_factory=list)  # One for each record, as far as it has come.
     changes: Changes = field(default_factory=dict)
@@ -47,54 +52,107 @@ class Pass:
     stage: str = "decode"  # What was being done, if it has raised.
 
 
-class WindowedOperator(Operator):
-    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None, item_type: Any) -> None:
-        plan = node.plan
+class WindowedOperator(Operator, KeepsTime, Generic[Out]):
+    """One item or pass at a time for each partition number. `shape` says whose state it can use."""
+
+    outgoing: Callable[..., Out]  # Makes one of its fields.
+
+    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None, shape: str) -> None:
+        plan, timing = node.plan, node.plan.node.timing
+        assert timing
         self.node = node
         self.observer = observer
-        self.decoders = node.inlets.decoders(item_type)
+        self.decoders = node.inlets.decoders(timing.item_type)
         self.own_time = routes.own_time(plan)
-        rules = self.own_time or replace(
-            EventTime(), max_ahead_ms=routes.most_ahead(node.services.plan, plan)
-        )
-        self.stampers = {
-            topic: Stamper(rules, node.clock, inlet.codec, item_type, ours=inlet.ours)
-            for topic, inlet in plan.inlets.items()
-        }
+        self.stampers = stampers_of(node, timing.item_type)
         self.key_codec = plan.inlets[plan.layout.topics[0]].key_codec
-        self._manager = StateManager(node, task, f"{plan.node.kind} over {routes.window_of(plan)}")
-        self._windowing = Windowing(node, task, self._manager, self._close)
+        self._manager = StateManager(node, task, shape)
+        self._timekeeper = Timekeeper(node, task, self._manager, self)
         # Refusing an item is better than a window whose result cannot be written.
         limits = (outlet.limit - _RESULT_ROOM for outlet in node.outputs.ports.get(MAIN, ()))
-        self._entry_limit = min([self._manager.entry_limit, *limits])
-        window = routes.window_of(plan)
+        self.entry_limit = min([self._manager.entry_limit, *limits])
+        window = timing.waits_for
         overlap = -(-window.size_ms // window.slide_ms) if isinstance(window, Sliding) else 1
         self._longest_pass = _MOST_CHANGES // overlap
+        self._lengths = {
+            False: self._longest_pass,
+            True: self._longest_pass,
+        }  # For input, and for what is due.
         self._reporter = LateReporter(node, task)
-        # Closing changes what the manager then logs.
-        self.hooks = [self._windowing, self._manager, self._reporter]
+        self.hooks = [self._manager, self._timekeeper, self._reporter]
 
     def take(self, go: Pass, messages: Sequence[Message]) -> None:
-        """Fill in the pass. It may stop short, as it must at a watermark."""
+        """Fill in the pass. It may stop short, as it must at a watermark. See also `redo`."""
         raise NotImplementedError
 
-    def closed(self, store: Store, entry: bytes, stored: bytes) -> tuple[bytes | None, int, int, list[Write]]:
-        """The key, start and end of a closed window's entry, and what it comes to."""
+    def take_out(self, entries: Entries, entry: bytes, stored: bytes) -> Iterable[Out]:
+        """An entry was due, and is deleted. Make the changes that follow at once, and return its outputs.
+
+        The loop may call it too, so it runs no codec and none of the user's code.
+        """
         raise NotImplementedError
+
+    def emit(self, outgoing: Out, watermark: int) -> list[Write]:
+        raise NotImplementedError
+
+    def redo(self, go: Pass, message: Message) -> Result:
+        """For a record with "due" in its envelope: the manual retry of something that was due."""
+        try:
+            outgoing = from_letter(message.value() or b"[]", self.outgoing)
+            go.stage = "encode"
+            return self.result_of(go, message, outgoing) or Result(Outcome.FILTERED)
+        except StateError as error:
+            raise ItemError(str(error), code="state") from error
+
+    def result_of(self, go: Pass, message: Message, outgoing: Iterable[Out]) -> Result | None:
+        """`None` if there was nothing to emit."""
+        if type(outgoing) is list and len(outgoing) < 2:
+            return Result(Outcome.PROCESSED, self.emit(outgoing[0], go.watermark)) if outgoing else None
+        made = chain.from_iterable(self.emit(each, go.watermark) for each in outgoing)
+        return Result(Outcome.PROCESSED, gathered_writes(made, go.partition.id, message.offset()))
+
+    def due(self, store: Store, entry: bytes, stored: bytes, *, wary: bool) -> Due:
+        due = Due(entry, (None, None, 0, None))
+        if wary:
+            self._describe(store, due)
+        return due
+
+    def given_up(self, store: Store, due: Due) -> Changes:
+        self._taken_out(entries := Overlay(store), due.entry)
+        return entries.changes
 
     def process(self, continuation: Continuation) -> None:
-        results, failure = self._take_until_failure(continuation.item.partition, [continuation.item.message])
-        if failure:
-            continuation.fail(*failure)
-        elif results:
-            continuation.result = results[0]
+        item = continuation.item
+        if line := self._timekeeper.timelines.get(item.partition.id.number):
+            go, failure = self._take_until_failure(line, item.partition, [item.message])
+            if failure:
+                self._fail(line, continuation, *failure)
+            elif go.results:
+                continuation.result = go.results[0]._replace(apply=self._applying(line, go))
 
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
-        results, failure = self._take_until_failure(batch.partition, messages)
-        batch.extend(results)
+        partition = batch.partition
+        if (line := self._timekeeper.timelines.get(partition.id.number)) is None:
+            return
+        is_due = partition is line.due
+        go, failure = self._take_until_failure(line, partition, messages[: self._lengths[is_due]])
+        results, last = go.results, None
         if failure:
-            batch.failure = Continuation(Item(batch.partition, messages[len(results)]))
-            batch.failure.fail(*failure)
+            last = Continuation(Item(partition, messages[len(results)]))
+            self._fail(line, last, *failure)
+        if batch.follower:
+            results, stuck = self._follow(batch, batch.follower, results)
+            cut = len(results) < len(go.results)
+            grown = 2 * len(results) + 1 if cut else 2 * self._lengths[is_due]
+            self._lengths[is_due] = min(grown, self._longest_pass)
+            if cut:
+                if (again := self._split(line, partition, messages[: len(results)], stuck)) is None:
+                    return
+                go, last = again, stuck
+        if results:  # The loop takes them all at once.
+            results[-1] = results[-1]._replace(apply=self._applying(line, go, results[-1].apply))
+        batch.extend(results)
+        batch.failure = last
 
     def note_mover(self, go: Pass, message: Message, time: int) -> None:
         """This record has moved a watermark that starts here."""
@@ -108,13 +166,7 @@ class WindowedOperator(Operator):
             item.partition.id, item.offset, time, watermark, go.latest or go.mover
         )
         go.late_count += 1
-        inlet = self.node.inlets.of(item)
-        carried = Carried(
-            written_key(item.envelope) or message.key(), time or 1, item.headers, inlet.key_codec
-        )
-        data = message.value() or b""
-        value = self.node.inlets.passing(inlet.codec)(data) if LATE in self.node.outputs.ports else None
-        return Result(Outcome.LATE, self.node.outputs.emit(LATE, value, carried, (inlet.codec, data)))
+        return late_result(self.node, item, time)
 
     def shown_key(self, key: bytes | None) -> Any:
         """A key in another format is no reason to lose a result: the record's own key stays exact."""
@@ -128,63 +180,109 @@ class WindowedOperator(Operator):
             return key.decode(errors="backslashreplace")
 
     def _take_until_failure(
-        self, partition: PartitionState, messages: Sequence[Message]
-    ) -> tuple[list[Result], tuple[BaseException, str] | None]:
+        self,
+        line: Timeline,
+        partition: PartitionState,
+        messages: Sequence[Message],
+        after: Pass | None = None,
+    ) -> tuple[Pass, Failure | None]:
         """A failure spoils the draft, so the records before it go through again."""
-        failure, messages = None, messages[: self._longest_pass]
-        with suppress(_Gone):
-            store, current = self._state_of(partition)
-            while messages:
-                go = Pass(partition, store, current.time, current.mover)
-                try:
-                    self.take(go, messages)
-                    go.stage = "state"
-                    check_sizes(go.changes, self._entry_limit)
-                except StateError as error:
-                    raise NodeFailed(self.node.name, str(error)) from error
-                except BaseException as error:
-                    if go.stage != "state":
-                        messages, failure = messages[: len(go.results)], (error, go.stage)
-                    else:  # Any of them may be at fault.
-                        messages = messages[: len(go.results) // 2]
-                        failure = None if messages else (error, go.stage)
-                    continue
-                if go.results:  # The loop takes them all at once.
-                    apply: Callable[[], None] = partial(self._apply, current, replace(go, results=[]))
-                    go.results[-1] = go.results[-1]._replace(apply=apply)
-                return go.results, failure if len(go.results) == len(messages) else None
-        return [], failure
+        failure, current, store = None, line.watermark, line.agenda.store
+        start = Pass(partition, store, current.time, current.mover)
+        if after:
+            start = Pass(
+                partition, Overlay(store, after.changes), after.watermark, after.latest or after.mover
+            )
+        take = self._fire if partition is line.due else self.take
+        while messages:
+            go = replace(start, results=[], changes={})
+            try:
+                take(go, messages)
+                go.stage = "state"
+                check_sizes(go.changes, self.entry_limit)
+            except StateError as error:
+                raise NodeFailed(self.node.name, str(error)) from error
+            except BaseException as error:
+                if go.stage != "state":
+                    messages, failure = messages[: len(go.results)], (error, go.stage)
+                else:  # Any of them may be at fault.
+                    messages = messages[: len(go.results) // 2]
+                    failure = None if messages else (error, go.stage)
+                continue
+            return go, failure if len(go.results) == len(messages) else None
+        return start, failure
 
-    def _apply(self, current: PartitionWatermark, go: Pass) -> None:
-        go.store.update(go.changes)
+    def _fire(self, go: Pass, messages: Sequence[Message]) -> None:
+        entries, weight, go.stage = Overlay(go.entries), 0, "result"
+        for due in cast("Sequence[Due]", messages):
+            result = self.result_of(go, due, self._taken_out(entries, due.entry))
+            go.results.append(result or UNCOUNTED)
+            if result and (weight := weight + weight_of_writes(result.writes)) > BATCH_BYTES:
+                break
+        go.changes = entries.changes
+
+    def _taken_out(self, entries: Entries, entry: bytes) -> Iterable[Out]:
+        if not (stored := entries.get(entry)):
+            return []
+        entries.put(entry, ABSENT)
+        return self.take_out(entries, entry, stored)
+
+    def _describe(self, store: Store, due: Due) -> None:
+        outgoing = list(self._taken_out(Overlay(store), due.entry))
+        key, time = (outgoing[0].key, outgoing[0].time) if outgoing else (None, time_of(due.entry))
+        due.row = to_letter(outgoing), key, time or 1, None
+
+    def _fail(self, line: Timeline, continuation: Continuation, error: BaseException, stage: str) -> None:
+        continuation.fail(error, stage)
+        if type(due := continuation.item.message) is Due:
+            self._describe(line.agenda.store, due)
+
+    def _follow(
+        self, batch: RecordBatch, follower: Follower, results: Sequence[Result]
+    ) -> tuple[list[Result], Continuation | None]:
+        """The results that are final once the stages have had them, and the next item, if it is not."""
+        scratch = RecordBatch(batch.partition, batch.messages, batch.dispositions, None)
+        scratch.sampled, done = batch.sampled, cast("list[Result]", scratch.results)
+        deadline = self.node.monotonic() + _FOLLOW_SECONDS
+        for message, result in zip(batch.messages, results, strict=False):
+            if not result.writes:
+                done.append(result)
+                continue
+            continuation = Continuation(Item(batch.partition, message))
+            continuation.result = result
+            if not follower.follow(scratch, continuation):
+                return done, continuation
+            done.append(continuation.result)
+            if batch.stopped or self.node.monotonic() > deadline:
+                break
+        return done, None
+
+    def _split(
+        self, line: Timeline, partition: PartitionState, final: Sequence[Message], stuck: Continuation | None
+    ) -> Pass | None:
+        """The pass of those records alone. The item that waits for a stage gets changes of its own."""
+        go, _ = self._take_until_failure(line, partition, final)
+        if len(go.results) < len(final):
+            return None
+        if stuck and stuck.error:
+            self._fail(line, stuck, stuck.error, "chain")
+        elif stuck and stuck.result:
+            own, _ = self._take_until_failure(line, partition, [stuck.item.message], after=go)
+            if not own.results:
+                return None
+            stuck.result = stuck.result._replace(apply=self._applying(line, own, stuck.result.apply))
+        return go
+
+    def _applying(
+        self, line: Timeline, go: Pass, then: Callable[[], None] | None = None
+    ) -> Callable[[], None]:
+        return partial(self._apply, line, replace(go, results=[]), then)
+
+    def _apply(self, line: Timeline, go: Pass, then: Callable[[], None] | None) -> None:
+        line.agenda.apply(go.changes)
         if go.latest:
-            current.passed(go.latest)
+            line.watermark.passed(go.latest)
         if go.first_late:
             self._reporter.note(go.first_late, go.late_count)
-
-    def _state_of(self, partition: PartitionState) -> tuple[Store, PartitionWatermark]:
-        try:
-            return self._manager.stores[partition.id.number], self._windowing.watermarks[partition.id.number]
-        except KeyError:
-            raise _Gone from None
-
-    def _close(self, store: Store, entry: bytes, stored: bytes) -> Sequence[Write]:
-        node = self.node
-        try:
-            key, start, end, writes = self.closed(store, entry, stored)
-        except CodecUnavailable:
-            raise
-        except StateError as error:
-            raise NodeFailed(node.name, str(error)) from error
-        except Exception as error:
-            problem = f"cannot write the result of a window: {describe(error)}"
-            if node.plan.resilience.on_item_failure != "skip":
-                way_out = 'it is kept, so change the codec, or drop it with on_item_failure="skip"'
-                raise NodeFailed(node.name, f"it {problem}; {way_out}") from error
-            node.log.warning('node "%s" %s; as on_item_failure says, it is skipped', node.name, problem)
-            key, start, end, writes = None, 0, 0, []
-        return self.observer.closed(store, entry, key, start, end, writes) if self.observer else writes
-
-
-class _Gone(Exception):
-    """The partition was given up while its job was on the way."""
+        if then:
+            then()

@@ -124,6 +124,9 @@ class Collector:
             elif continuation.error is not None:
                 failed.append(continuation)
             else:
+                if ahead := continuation.ahead:
+                    continuation.ahead = None
+                    self._schedule.put_ahead(ahead, continuation.item, now)
                 held_back.append(continuation.item)
                 self._schedule.lighten(continuation.item)
         self._supervisor.delivered(outputs)
@@ -192,7 +195,8 @@ class Collector:
                     outcomes.append(processed)
                 else:
                     take_effect(self._task, partition, result)
-                    outcomes.append(result.outcome)
+                    if result.counted:
+                        outcomes.append(result.outcome)
                     if type(result.writes) is Writes:  # What follows it has to be written after it.
                         rows = outbox.rows_for(taken)
         partition.count(outcomes)

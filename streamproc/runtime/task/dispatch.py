@@ -7,8 +7,10 @@ from typing import Final
 
 from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import BreakerOpen, ItemError
+from streamproc.model.identity import lasting_offset
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.due import DuePartition
 from streamproc.runtime.core.items import Continuation, Item, Status
 from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -144,24 +146,28 @@ class Dispatcher:
                 budget -= self._start_batch(partition, now, min(budget, BATCH_RECORDS))
 
     def _movable_partitions(self) -> list[PartitionState]:
-        """Those with a backlog that may move. They take turns at being first."""
-        hooks, partitions = self._task.hooks, []
+        """Those with a backlog that may move. They take turns at being first, but input yields to timers."""
+        hooks, everything = self._task.hooks, self._task.all_partitions()
+        partitions: list[PartitionState] = []
+        taken = set()
         # A decoded value may be many times its record, so a backlog that fits can yet be too much to run.
-        kept = [partition.kept_bytes for partition in self._task.partitions.values()]
+        kept = [partition.kept_bytes for partition in everything]
         most_kept = sum(kept) // len(kept) if sum(kept) >= self._node.plan.max_buffer_bytes else _UNLIMITED
-        for partition in self._task.partitions.values():
-            if partition.backlog and not partition.key_queues.in_batch:
+        for partition in everything:
+            if partition.backlog and not partition.key_queues.in_batch and partition.id.number not in taken:
                 may_start = partition.committed and all(each.ready(partition) for each in hooks)
                 partition.stalled = not may_start or partition.kept_bytes >= most_kept
                 if not partition.stalled:
                     partitions.append(partition)
+                    if type(partition) is DuePartition and partition.window.has_room_for(partition.end):
+                        taken.add(partition.id.number)
         self._rounds += 1
         first = self._rounds % len(partitions) if partitions else 0
         return partitions[first:] + partitions[:first]
 
     def _admit(self, partition: PartitionState, wanted: int, now: float, *, fast: bool) -> int:
         """Move records into the window until `wanted` are ready, or a batch could take the next one."""
-        schedule, window, serial = self._schedule, partition.window, self._node.plan.node.stateful
+        schedule, window, serial = self._schedule, partition.window, self._waits_at_watermarks(partition)
         taken = ready = 0
         for message in partition.backlog:
             if ready >= wanted:
@@ -174,7 +180,9 @@ class Dispatcher:
                 window.enter(item.offset)
                 partition.watermarks.append((item.offset, item.envelope))
                 self._task.wake.set()
-            elif partition.detector.is_poison_pill(item.offset):
+            elif partition.detector.suspicion.strikes and partition.detector.is_poison_pill(
+                lasting_offset(message)
+            ):
                 self._fail_poison_pill(item, now)
             elif item.offset in partition.refused:
                 self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
@@ -187,6 +195,13 @@ class Dispatcher:
             taken += 1
         partition.consume(taken)
         return ready
+
+    def _waits_at_watermarks(self, partition: PartitionState) -> bool:
+        """State meets items and watermarks in order. But with timers alone, no key waits for another."""
+        plan = self._node.plan
+        if (timing := plan.node.timing) and plan.node.is_transform and not timing.has_late_items:
+            return not partition.kept_bytes and plan.concurrency == 1
+        return plan.node.stateful
 
     def _suits_a_batch(self, partition: PartitionState, message: Message) -> bool:
         return not (

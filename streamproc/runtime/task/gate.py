@@ -17,7 +17,7 @@ class Gate:
         options, fleet = node.plan.resilience, node.services.fleet
         self._node = node
         self._name = node.layout.group
-        self._steps = node.plan.node.steps
+        self._steps = node.plan.node.all_steps
         self._step_names = [f"{self._name}/{number}/{step.name}" for number, step in enumerate(self._steps)]
         self._failing_step: int | None = None
         self._opening_seconds = 0.0  # Opening resources is part of the attempt that needs them.
@@ -179,7 +179,7 @@ class Gate:
         """Whether the step that last failed has answered. Until one has failed, it may be any of them."""
         if self._failing_step is not None:
             return bool(answers.returned >> self._failing_step & 1)
-        reached_end = answers.returned >> max(len(self._steps) - 1, 0)
+        reached_end = answers.returned >> max(len(self._node.plan.node.steps) - 1, 0)
         return bool(reached_end) and not answers.spared & ~answers.returned
 
     def _witness(self, steps: int, success: Success) -> None:

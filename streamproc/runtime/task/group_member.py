@@ -260,5 +260,10 @@ class GroupMember:
             if partition := self._task.partitions.pop(id, None):
                 partition.dropped = True
                 self._forget(partition)
+                if due := self._task.due.pop(id.number, None):
+                    due.dropped = True
+                    self._forget(due)
+                    if self._task.relay:
+                        self._task.relay.dropped(due)
                 for hook in self._task.hooks:
                     hook.dropped(partition, clean=clean)

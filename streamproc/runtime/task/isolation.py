@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from streamproc.metadata.extra import ALARM_AT, BUSY
+from streamproc.model.identity import lasting_offset
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
 from streamproc.runtime.core.partition import PartitionState
@@ -24,11 +26,9 @@ class Isolation:
             self._clear_partitions()
         strides = []
         now = self._node.clock.now()
-        for partition in self._task.partitions.values():
+        for partition in self._task.all_partitions():
             partition.detector.still_alive(now)
-            if (
-                partition.drained and partition.detector.suspicion.starts
-            ):  # Nothing is left here that could kill.
+            if partition.detector.suspicion.starts and _is_harmless(partition.home):
                 partition.detector.clear()
             if partition.detector.stride and (partition.backlog or partition.items):
                 strides.append(partition.detector.stride)
@@ -46,10 +46,10 @@ class Isolation:
         """Commit what is about to run. The jobs must not start if this raises."""
         for job in jobs:
             if isinstance(job, RecordBatch):
-                self._enter_stride(job.partition, job.messages[0].offset())
+                self._enter_stride(job.partition, lasting_offset(job.messages[0]))
             elif isinstance(job, Attempt):
                 for continuation in job.continuations:
-                    self._enter_stride(continuation.item.partition, continuation.item.offset)
+                    self._enter_stride(continuation.item.partition, lasting_offset(continuation.item.message))
         if jobs:
             self._commit()
         elif not self._striding:
@@ -84,3 +84,8 @@ class Isolation:
             self._commit()
         finally:
             self.unlock()
+
+
+def _is_harmless(partition: PartitionState) -> bool:
+    """Nothing is left here that could kill."""
+    return partition.drained and not (partition.extra.get(BUSY) or ALARM_AT in partition.extra)

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Final
 
 from streamproc.metadata.dead_letters import drop_frames
+from streamproc.model.identity import Due
 from streamproc.model.records import Message
 from streamproc.model.weights import weight_of_value
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -24,6 +25,7 @@ class Schedule:
         self._node = node
         self._task = task
         self._order = node.plan.order
+        self.ordering_key_of = task.ordering_key_of or self._ordering_key_of
         self._timers: list[tuple[float, int, Item]] = []
         self._ties = count()
         self.ready: deque[Item] = deque()
@@ -32,7 +34,7 @@ class Schedule:
     def waiting(self) -> list[Item]:
         return [item for _, _, item in self._timers]
 
-    def ordering_key_of(self, message: Message) -> Hashable:
+    def _ordering_key_of(self, message: Message) -> Hashable:
         if self._order == "key":
             return message.key()
         return _WHOLE_PARTITION if self._order == "partition" else None
@@ -45,6 +47,14 @@ class Schedule:
         if partition.attempts:
             item.attempts = partition.attempts.get(item.offset, 0)
         return partition.key_queues.enter(item.ordering_key, item)
+
+    def put_ahead(self, message: Due, behind: Item, now: float) -> None:
+        """A timer takes the place of the item that is first in its key's queue."""
+        item = self._task.due[behind.partition.id.number].item_of(message)
+        item.partition.enter(message, item)
+        item.ordering_key, item.since = behind.ordering_key, now
+        item.partition.key_queues.cut_in(item.ordering_key, item)
+        self.release(item, first=True)
 
     def release(self, item: Item, *, first: bool = False) -> None:
         """The item may run as soon as its key's queue allows."""
@@ -106,7 +116,7 @@ class Schedule:
         """The outcome is final: its writes and state changes join the next commit, with the checkpoint."""
         if not (feeder := self._task.feeder):
             take_effect(self._task, item.partition, result)
-        item.partition.settle(item.message, result.outcome)
+        item.partition.settle(item.message, result.outcome if result.counted else None)
         self.leave(item)
         for hook in self._task.hooks:
             hook.settled(item, result)

@@ -45,7 +45,7 @@ def describe_node(
     node: NodeContext, task: TaskState, executor: Executor, blocked: str | None
 ) -> dict[str, Any]:
     """The node's part of a worker's report. It looks at every unsettled item, so it is made less often."""
-    partitions = task.partitions.values()
+    partitions = task.all_partitions()
     items = [item for partition in partitions for item in partition.items.values()]
     # A retry that is due still waits while a slow call holds its slot.
     attempts = [job for job in list(executor.queue) if isinstance(job, Attempt)]
@@ -56,7 +56,7 @@ def describe_node(
     full = [each for each in partitions if each.stalled and each.backlog and len(each.window)]
     held_up = full and (waiting or (task.relay and task.relay.awaits_retry))
     report: dict[str, Any] = {
-        "partitions": [str(each.id) for each in partitions],
+        "partitions": list(map(str, task.partitions)),
         "blocked": blocked or (_why_full(node, task, full[0]) if held_up else None),
         "running": len(executor.running),
         "waiting_retry": len(waiting),
@@ -76,7 +76,7 @@ def describe_node(
 
 
 def _why_full(node: NodeContext, task: TaskState, partition: PartitionState) -> str:
-    if sum(each.kept_bytes for each in task.partitions.values()) >= node.plan.max_buffer_bytes:
+    if sum(each.kept_bytes for each in task.all_partitions()) >= node.plan.max_buffer_bytes:
         return f"items that wait in {partition.id} fill max_buffer_bytes ({node.plan.max_buffer_bytes:,})"
     return f"the replay window of {partition.id} is full"
 

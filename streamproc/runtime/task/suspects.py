@@ -94,7 +94,7 @@ class Suspects:
             return False
         if ready and (self._gate.closed or not all(item.is_suspect for item in ready)):
             return False
-        return all(each.stalled or not each.backlog for each in self._task.partitions.values())
+        return all(each.stalled or not each.backlog for each in self._task.all_partitions())
 
     def _is_last_to_finish(self) -> bool:
         return self._node.services.input_ends.ends_of(self._node.name) is not None

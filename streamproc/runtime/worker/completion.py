@@ -1,15 +1,15 @@
 """`--until-done`: judged from the committed offsets alone, so that every worker comes to the same answer."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from streamproc.metadata.extra import BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
+from streamproc.metadata.extra import ALARM_AT, BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.runtime.core.services import Services
 from streamproc.topology.layout import Layout, NodeLayout
-from streamproc.topology.state_specs import WINDOWED
 
 
 class Completion:
@@ -41,6 +41,7 @@ class Completion:
             if node.kind == "source" and (node.finite or node.name in nodes)
         }
         self._ends: dict[Partition, int] | None = None
+        self._ended_at = 0.0  # Clock timers that were not due by then are left for a later run.
         self._most_left = 0
         self._share = 0.0  # Of the first pending node.
 
@@ -67,6 +68,7 @@ class Completion:
         if self._ends is None:
             ours = [partition for partition in partitions if partition not in self._ends_at_start]
             self._ends = self._ends_at_start | self._broker.offsets(ours, "end")
+            self._ended_at = self._services.plan.nodes[node.name].resilience.clock.now() * 1000
             self._services.input_ends.request(node.name, self._ends)
         checkpoints = read_checkpoints(self._broker, node, partitions)
         left = sum(
@@ -74,7 +76,8 @@ class Completion:
         )
         self._most_left = max(self._most_left, left)
         self._share = 1 - left / self._most_left if left else 0.0
-        busy = any(checkpoint.extra.get(BUSY) for checkpoint in checkpoints.values())
+        extras = [checkpoint.extra for checkpoint in checkpoints.values()]
+        busy = any(each.get(BUSY) or each.get(ALARM_AT, math.inf) <= self._ended_at for each in extras)
         if len(checkpoints) < len(partitions) or left:
             return False
         # Past the end as it is now, the log was cut short, and the node is about to say so.
@@ -83,7 +86,7 @@ class Completion:
             checkpoints[p].offset > end for p, end in self._broker.offsets(ahead, "end").items()
         ):
             return False
-        if node.kind in WINDOWED and self._input_is_over(node):
+        if node.keeps_time and self._input_is_over(node):
             self._services.flushes.request(node.name, ends := self._ends)
             busy |= any(checkpoints[each].extra.get(FLUSHED, -1) < ends[each] for each in partitions)
         return not busy

@@ -24,8 +24,8 @@ from streamproc.metadata.holdings import in_words, unread
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
+from streamproc.topology.layout import WINDOWED
 from streamproc.topology.plan import Plan
-from streamproc.topology.state_specs import WINDOWED
 
 log = logging.getLogger("streamproc.engine")
 
@@ -57,7 +57,7 @@ class Rollout(ControlView):
         self.canonical_keys = frozenset(
             node.name
             for node in self._plan.layout.nodes
-            if node.kind in WINDOWED
+            if (node.kind in WINDOWED or any(each.key for each in self._plan.nodes[node.name].node.inputs))
             and (node.stored_name not in known or spelling_key(node.stored_name) in self.entries)
         )
         if deployed and deployed.id == self.id:

@@ -96,7 +96,7 @@ def test_so_do_the_pairs_of_a_join(peak_mb):
 
 
 def test_the_windows_of_all_partitions_close_within_one_budget(monkeypatch):
-    monkeypatch.setattr("streamproc.runtime.state.windowing.BATCH_BYTES", 10_000)
+    monkeypatch.setattr("streamproc.runtime.state.timekeeping._MOST_WAITING", 25)
     app, sizes, commit = Topology("t"), [], producer.SqliteProducer.commit
     timed(app).aggregate("count", window=Sliding(20, 1), initial=int, fold=fold).to_topic("out")
 

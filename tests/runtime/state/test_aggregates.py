@@ -20,7 +20,7 @@ from streamproc import (
     Tumbling,
     WindowResult,
 )
-from streamproc.runtime.state import windowing
+from streamproc.runtime.state import timekeeping
 from streamproc.testing import Driver
 from tests.runtime.state.support import count, counting, event, results, timed
 from tests.support.driving import outcomes, values
@@ -250,7 +250,7 @@ def test_a_watermark_waits_for_an_item_that_is_being_retried():
 
 
 def test_many_windows_close_over_several_commits(monkeypatch):
-    monkeypatch.setattr(windowing, "_SLICE", 7)
+    monkeypatch.setattr(timekeeping, "_MOST_WAITING", 7)
     with Driver(counting()) as driver:
         driver.send("in", *(Record(event(t), key=f"k{n}") for t in (1, 11) for n in range(50)))
         assert len(results(driver)) == 50
@@ -259,7 +259,7 @@ def test_many_windows_close_over_several_commits(monkeypatch):
 
 
 def test_a_result_that_cannot_be_encoded_stops_the_node_unless_it_may_be_skipped():
-    with Driver(counting(initial=Fraction)) as driver, pytest.raises(NodeFailed, match="it is kept"):
+    with Driver(counting(initial=Fraction)) as driver, pytest.raises(NodeFailed, match='window of key "k"'):
         driver.send("in", event(1), event(10), key="k")
     with Driver(counting(initial=Fraction, on_item_failure="skip")) as driver:
         driver.send("in", event(1), event(10), key="k")

@@ -1,35 +1,20 @@
 """A chained node inside its head's task. It works as it would behind a topic, but is fed from memory."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from itertools import count
 
 from streamproc.broker.interface import Commit, Fetched
 from streamproc.model.identity import Handover
 from streamproc.model.records import Message, Partition
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.progress.replay_window import ReplayWindow
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.due import NoCheckpoint
 from streamproc.runtime.core.items import Continuation, Item, Result
 from streamproc.runtime.core.partition import KeyQueues, PartitionState
 from streamproc.runtime.operators.following import StageOperator
 from streamproc.runtime.task.processor import Processor
 
 OnSettled = Callable[[Result], None]
-
-
-class _NoCheckpoint(ReplayWindow):
-    """Nothing of a stage is replayed on its own. So its items need no room, and may enter in any order."""
-
-    def sift(self, messages: list[Message], end: int) -> tuple[list[Message], Sequence[int]]:
-        return messages, ()
-
-    def has_room_for(self, offset: int) -> bool:
-        return True
-
-    def enter(self, offset: int) -> None:
-        pass
-
-    settle = settle_through = skip_to = enter
 
 
 class Stage(Processor):
@@ -47,7 +32,7 @@ class Stage(Processor):
         own = Partition(self.node.layout.in_topic, head.id.number)
         queues = self._key_queues.setdefault(head.id, KeyQueues())
         partition = PartitionState(own, Checkpoint(0), queues, own=True, window_limit=1, new_start=False)
-        partition.window, partition.committed = _NoCheckpoint(1, Checkpoint(0)), Commit(0, "")
+        partition.window, partition.committed = NoCheckpoint(), Commit(0, "")
         partition.stages = head.stages
         head.stages[own.topic] = self.state.partitions[head.id] = partition
         self._listeners[partition] = {}

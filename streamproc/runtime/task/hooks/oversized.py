@@ -11,6 +11,7 @@ from typing import Final
 from streamproc.broker.interface import BrokerUnavailable
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import ItemError
+from streamproc.model.identity import FIRST_DUE
 from streamproc.model.records import Partition
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Status
@@ -40,7 +41,7 @@ class OversizedItems(CommitHook):
 
     def expired(self, bulks: Sequence[Bulk]) -> None:
         """The transaction that held these has run out of time."""
-        for bulk in bulks:
+        for bulk in (each for each in bulks if each.offset < FIRST_DUE):
             suspect = self._suspects.setdefault((bulk.partition, bulk.offset), _Suspect(bulk))
             suspect.bulk, suspect.expired = bulk, len(bulks) == 1 and bulk.weight >= BATCH_BYTES
 
