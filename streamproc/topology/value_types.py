@@ -16,7 +16,7 @@ def typed_readers(graph: Graph, node: Node, by: Input) -> Iterator[tuple[str, An
     elif node.kind == "aggregate":
         yield node.name, node.spec.item_type
     else:
-        for reader in graph.nodes:
+        for reader in graph.nodes[_place(graph, node) + 1 :]:
             for each in reader.inputs:
                 if isinstance(port := each.origin, Port) and port.node == node.name and port.name != ERRORS:
                     for name, annotation in typed_readers(graph, reader, each):
@@ -30,8 +30,14 @@ def _side(annotation: Any, by: Input) -> Any:
 
 def gets_typed_values(graph: Graph, node: Node) -> bool:
     """Whether users' code has made some of what other nodes send this one."""
-    writers = [graph.node(each.origin.node) for each in node.inputs if isinstance(each.origin, Port)]
+    names = {each.origin.node for each in node.inputs if isinstance(each.origin, Port)}
+    writers = [each for each in graph.nodes[: _place(graph, node)] if each.name in names]
     return any(_makes_values(writer) or gets_typed_values(graph, writer) for writer in writers)
+
+
+def _place(graph: Graph, node: Node) -> int:
+    """Its writers stand before it and its readers after. By names alone, a duplicate would make a loop."""
+    return next(place for place, each in enumerate(graph.nodes) if each is node)
 
 
 def _makes_values(node: Node) -> bool:
