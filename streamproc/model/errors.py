@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import Final
 
+from streamproc.model.hints import hint_for
+
 # HTTP clients quote the URL in their errors, and many services take their keys in it.
 _URL_PASSWORD: Final = re.compile(r"(://[^\s/:@]{0,256}:)[^\s/]{1,1024}@")
 _URL_QUERY_VALUE: Final = re.compile(r"([?&][\w.%\[\]-]{1,64}=)[^\s&'\"]+")
@@ -100,7 +102,8 @@ def message_of(error: BaseException) -> str:
                 f"{field}: {each['msg']}" if field else each["msg"]
                 for field, each in zip(fields, found, strict=True)
             )
-        return without_secrets(str(error))
+        hint = hint_for(error)
+        return without_secrets(f"{error}: {hint}" if hint else str(error))
     except Exception:  # A user's broken __str__ must not take the node down with it.
         return "<unprintable>"
 
