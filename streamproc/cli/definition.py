@@ -14,10 +14,10 @@ from streamproc.cli.common import (
 )
 from streamproc.cli.output import print_json, print_table, say
 from streamproc.metadata.provision import needed_topics
-from streamproc.ops import diagram
 from streamproc.ops.acls import Acl, needed_acls
 from streamproc.ops.target import Target
 from streamproc.ops.text import plural
+from streamproc.topology import diagram
 
 
 @click.command()

@@ -7,15 +7,15 @@ from typing import Final
 from aiohttp import web
 
 from streamproc.console.inputs import Listing, Paging, Trace, parse
-from streamproc.console.picture import draw
 from streamproc.console.visit import Visit, on_thread
 from streamproc.metadata import control
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.breakers import are_shared
 from streamproc.ops.corrections import shown_value
-from streamproc.ops.diagram import diagram_of
 from streamproc.ops.letters import STATUS_FILTERS, Selection
 from streamproc.ops.lineage import NOT_FOUND, find_paths
+from streamproc.topology.diagram import diagram_of
+from streamproc.topology.picture import draw
 
 _FIRST_READING_SECONDS: Final = 2
 

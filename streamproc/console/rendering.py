@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from streamproc.console.picture import LONGEST_LABEL, LONGEST_NAME
 from streamproc.metadata import control
 from streamproc.ops.status import NodeStatus
 from streamproc.ops.text import Payload, inert, moment, plural, shorten
+from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME
 
 MOST_SHOWN: Final = 100_000  # Characters of a value.
 _DEEPEST_INDENT: Final = 20

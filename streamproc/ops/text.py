@@ -3,25 +3,20 @@
 import base64
 import re
 from datetime import UTC, datetime
-from typing import Any, Final, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from streamproc.connectors.values.numbers import decode_json
 from streamproc.model.records import Headers
-
-# Control characters, line separators, and the marks that reorder the text around them.
-_UNSAFE: Final = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def inert(text: str, keep: str = "") -> str:
-    """Spell out every character that a terminal would obey, except those in `keep`."""
-    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+from streamproc.model.text import UNSAFE
+from streamproc.model.text import inert as inert
+from streamproc.model.text import shorten as shorten
 
 
 def json_line(value: object) -> str:
     """One line of JSON that is safe to print."""
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", orjson.dumps(value).decode())
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", orjson.dumps(value).decode())
 
 
 class Payload(NamedTuple):
@@ -78,12 +73,6 @@ def _header_json(content: bytes | None) -> Any:
 
 def moment(epoch_seconds: float) -> str:
     return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
-
-
-def shorten(text: str, width: int) -> str:
-    """On one line."""
-    text = " ".join(text.split())
-    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def plural(count: int, noun: str) -> str:

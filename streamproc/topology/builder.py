@@ -14,6 +14,7 @@ from streamproc.model.errors import DefinitionError
 from streamproc.resilience import checks
 from streamproc.telemetry.lineage import Lineage, lineage_of
 from streamproc.topology import options as node_options
+from streamproc.topology import showing
 from streamproc.topology.graph import DeadLetters, Graph, Node, Start, UserTopic
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import Table
@@ -67,6 +68,12 @@ class Builder:
             create_topics,
             lineage_of(lineage),
         )
+
+    def __repr__(self) -> str:
+        return showing.topology_text(self._graph)
+
+    def _repr_svg_(self) -> str | None:
+        return showing.picture(self._graph)
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from streamproc.connectors.error_rows import ErrorFields
 from streamproc.connectors.protocols import Sink
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Record
+from streamproc.topology import showing
 from streamproc.topology.graph import BRANCH, ERRORS, Graph, Input, Kind, Node, Port, TopicOutput, UserTopic
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import State
@@ -38,6 +39,12 @@ class Stream(StatefulMethods, Generic[T]):
         self._graph = graph
         self._origin = origin
         self._value_type = value_type
+
+    def __repr__(self) -> str:
+        return showing.stream_text(self._graph, self._origin, self._value_type)
+
+    def _repr_svg_(self) -> str | None:
+        return showing.picture(self._graph, self._origin)
 
     @overload
     def transform(
@@ -229,15 +236,16 @@ class Stream(StatefulMethods, Generic[T]):
         return self._graph.add(Node(name, kind, [self._as_input()], options, **parts))
 
 
-class Delivery:
+class Delivery(showing.ShownNode):
     """What `deliver` returns: a node with no output but its error hop and its late items."""
 
     def __init__(self, node: Stream[Any]) -> None:
+        self._node = node
         self.errors = node.errors
         self.late = node.late
 
 
-class Routes(Generic[T]):
+class Routes(showing.ShownNode, Generic[T]):
     """What `route` returns. Index it with a branch's name."""
 
     def __init__(self, node: Stream[T], branches: Sequence[str]) -> None:

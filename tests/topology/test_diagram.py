@@ -3,8 +3,8 @@ from itertools import combinations
 import pytest
 
 from streamproc import RunContext, Topology
-from streamproc.console.picture import draw
-from streamproc.ops.diagram import diagram_of, dot, mermaid
+from streamproc.topology.diagram import diagram_of, dot, mermaid
+from streamproc.topology.picture import draw
 from streamproc.topology.plan import make_plan
 
 

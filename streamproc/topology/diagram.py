@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from streamproc.ops.text import inert
+from streamproc.model.text import inert
 from streamproc.topology.graph import BRANCH, ERRORS, MAIN
 from streamproc.topology.layout import Layout
 

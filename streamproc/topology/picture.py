@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import mean
 from typing import Final, NamedTuple
 
-from streamproc.ops.diagram import TOPIC, Arrow, Box, Diagram
+from streamproc.topology.diagram import TOPIC, Arrow, Box, Diagram
 
 _NODE_WIDTH: Final = 176
 _NODE_HEIGHT: Final = 84
@@ -34,6 +34,7 @@ class Line(NamedTuple):
     path: str
     x: float  # Where its label ends.
     y: float
+    tip: tuple[float, float]
 
 
 class Picture(NamedTuple):
@@ -78,7 +79,8 @@ def draw(diagram: Diagram) -> Picture:
             left, right, y = spans[before][1], spans[after][0], middles[after]
             path += f" H{left:.0f} C{left + 22:.0f} {middles[before]:.0f} {left + 12:.0f} {y:.0f}"
             path += f" {left + 36:.0f} {y:.0f} H{right - 2:.0f}"
-        lines.append(Line(arrow, path, spans[arrow.end][0] - 10, middles[arrow.end] - 7))
+        tip = spans[arrow.end][0], middles[arrow.end]
+        lines.append(Line(arrow, path, tip[0] - 10, tip[1] - 7, tip))
     height = max((middle + _height(slot) / 2 for slot, middle in middles.items()), default=0)
     return Picture(x + _MARGIN, height + _MARGIN, boxes, lines)
 
