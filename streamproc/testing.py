@@ -20,12 +20,19 @@ from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
+from streamproc.ops.state_entries import StateReader
 from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
+from streamproc.runtime.core.taps import Taps, records_of
+from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
-from streamproc.topology.plan import Plan, make_plan
+from streamproc.topology.graph import ERRORS, UserTopic
+from streamproc.topology.node_plan import Edge
+from streamproc.topology.plan import Plan, make_plan, topic_codecs
+from streamproc.topology.state_specs import LookupSpec, Table
+from streamproc.topology.streams import Stream
 
 __all__ = ["Driver", "FakeClock"]
 
@@ -70,7 +77,9 @@ class Driver:
         self._when_stuck = when_stuck
         self.clock = clock or FakeClock()
         self._patience = seconds(patience, "patience")
-        self._plan = _on_clock(make_plan(app._graph, context or RunContext()), self.clock)
+        self._graph = app._graph
+        self._taps = Taps(_on_clock(make_plan(app._graph, context or RunContext()), self.clock))
+        self._plan = self._taps.plan
         self._broker = SqliteBroker(None)
         self._fleet = open_fleet(None, None)
         self._producer = self._broker.producer(None)
@@ -79,6 +88,7 @@ class Driver:
         inputs = {topic for node in layout.nodes for topic in node.user_topics}
         inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
         self._broker.create_topics([TopicSpec(topic, partitions, None, {}) for topic in inputs])
+        self._broker.create_topics(self._taps.topics)
         self._start()
 
     def __enter__(self) -> Self:
@@ -89,7 +99,7 @@ class Driver:
 
     def send(self, topic: str, *values: Any, key: Any = None) -> None:
         """Write values or `Record`s to an input topic. Bytes go as they are."""
-        codecs = self._codecs(topic)
+        codecs = self._input_codecs(topic)
         self._producer.write(topic, [self._row(value, key, *codecs) for value in values])
         self._producer.commit()
         self._settle()
@@ -120,8 +130,11 @@ class Driver:
         circuit.close_by_order(self.clock.time)
         self._settle()
 
-    def read(self, topic: str) -> list[Record[Any]]:
-        """All that a topic holds, decoded, partition by partition."""
+    def read(self, topic: str | Stream[Any]) -> list[Record[Any]]:
+        """All that a topic holds, decoded, partition by partition. Or all that a stream has carried."""
+        if not isinstance(topic, str):
+            edge = self._edge_of(topic)
+            return list(records_of(edge, self._messages(edge.topic))) if edge else []
         codec, key_codec = self._codecs(topic)
         return [
             Record(
@@ -132,6 +145,14 @@ class Driver:
             )
             for message in self._messages(topic)
         ]
+
+    def state(self, node: str, key: Any) -> Any:
+        """A copy of what the node holds for a key: its `ctx.state`, or by `(start, end)` its open windows."""
+        reader = StateReader(self._plan.nodes[self._plan.layout.node(node).name])
+        hooks = [hook for task in self._tasks if task.node.name == node for hook in task.state.hooks]
+        if (manager := next((hook for hook in hooks if isinstance(hook, StateManager)), None)) is None:
+            raise DefinitionError(f'node "{node}" has stopped; ask for its state while the driver runs it')
+        return reader.state([store for _, store in sorted(manager.stores.items())], key, self.clock.time)
 
     def dead_letters(self, node: str) -> list[DeadLetter]:
         layout = self._plan.layout.node(node)
@@ -176,9 +197,11 @@ class Driver:
     def _start(self) -> None:
         settings = RunSettings()
         nodes = chosen_nodes(self._plan, settings)
-        self._services, _ = prepare(
+        services, _ = prepare(
             self._plan, settings, self._broker, self._fleet, "driver", None, Shutdown(0, SystemClock())
         )
+        limits = self._broker.max_record_bytes([spec.name for spec in self._taps.topics])
+        self._services = replace(services, record_limits={**services.record_limits, **limits})
         self._tasks = [_Task(self._services, node) for node in nodes]
         self._settle()
 
@@ -233,12 +256,47 @@ class Driver:
         task.drain(time.monotonic())
         task.close(time.monotonic() + self._patience)
 
+    def _edge_of(self, stream: object) -> Edge | None:
+        """`None` for an error hop that is not enabled."""
+        if not isinstance(stream, Stream):
+            raise DefinitionError(
+                f"read takes a topic's name or a stream, such as a route's branch or errors(), not {stream!r}"
+            )
+        if stream._graph is not self._graph:
+            raise DefinitionError(f"{stream!r} is not of the Topology object that this driver runs")
+        if isinstance(origin := stream._origin, UserTopic):
+            self._codecs(origin.name)
+            inlets = (inlet for node in self._plan.nodes.values() for inlet in node.inlets.values())
+            found = ((each.codec, each.key_codec) for each in inlets if each.user_topic is origin)
+            declared = topic_codecs(self._graph, origin.name, origin.codec, origin.key_codec)
+            return Edge(origin.name, *next(found, declared))
+        if origin in self._taps.edges:
+            return self._taps.edges[origin]
+        if origin.name == ERRORS and not self._graph.node(origin.node).error_fields:
+            return None
+        raise DefinitionError(f"{stream!r} was added after the driver was made; add it before")
+
+    def _input_codecs(self, topic: str) -> tuple[Codec, Codec]:
+        """What a table names comes first: a node that reads its topic too may only have the defaults."""
+        codec, key_codec = self._codecs(topic)
+        if table := self._table(topic):
+            own = topic_codecs(self._graph, topic, table.codec, table.key_codec)
+            return own[0] if table.codec else codec, own[1] if table.key_codec else key_codec
+        return codec, key_codec
+
+    def _table(self, topic: str) -> Table | None:
+        specs = (node.node.spec for node in self._plan.nodes.values())
+        tables = (spec.table for spec in specs if isinstance(spec, LookupSpec))
+        return next((table for table in tables if table.topic == topic), None)
+
     def _codecs(self, topic: str) -> tuple[Codec, Codec]:
         for node in self._plan.nodes.values():
             edges = (edge for edges in node.edges.values() for edge in edges)
             for each in (*node.inlets.values(), *edges):
                 if each.topic == topic:  # type: ignore[attr-defined]
                     return each.codec, each.key_codec  # type: ignore[attr-defined]
+        if table := self._table(topic):
+            return topic_codecs(self._graph, topic, table.codec, table.key_codec)
         if not self._broker.partition_counts([topic]):
             raise DefinitionError(f'topology "{self._plan.layout.name}" neither reads nor writes "{topic}"')
         return JSON, TextCodec()

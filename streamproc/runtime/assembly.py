@@ -141,8 +141,9 @@ def _observer(node: NodeContext, task: TaskState) -> "SampledItems | None":
     if not (plan.graph.lineage or plan.context.tracer or otlp.is_configured("TRACES")):
         return None
     from streamproc.runtime.observe.observer import SampledItems
+    from streamproc.runtime.observe.tapped import TappedItems
 
-    return SampledItems(node, task)
+    return (TappedItems if node.plan.taps else SampledItems)(node, task)
 
 
 def _observed(node: NodeContext, inner: Operator, observer: "SampledItems") -> Operator:

@@ -36,6 +36,7 @@ class Edge:
     key: Callable[[Any], Any] | None = None
     side: str | None = None
     checks: Sequence[Check] = ()  # That a value will reach its typed readers as it is.
+    is_tap: bool = False  # Only the test driver reads it, and nothing else may take notice of it.
 
 
 @dataclass(frozen=True)
@@ -56,3 +57,7 @@ class NodePlan:
     @property
     def name(self) -> str:
         return self.node.name
+
+    @property
+    def taps(self) -> set[str]:
+        return {edge.topic for edges in self.edges.values() for edge in edges if edge.is_tap}

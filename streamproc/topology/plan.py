@@ -128,6 +128,11 @@ def _codecs(
     )
 
 
+def topic_codecs(graph: Graph, topic: str, codec: Any, key_codec: Any) -> tuple[Codec, Codec]:
+    """Of a topic that is no node's own. Those that are `None` are the topology's."""
+    return _codecs(topic, {**DEFAULTS, **graph.keywords}, codec, key_codec)
+
+
 def _inlets(graph: Graph, node: Node) -> Iterator[Inlet]:
     keywords = _keywords(graph, node)
     for each in node.inputs:
@@ -147,7 +152,7 @@ def _edges(graph: Graph, node: Node) -> Iterator[tuple[str, Edge]]:
                 yield each.origin.name, Edge(topic, *codecs, reader.name, each.key, each.side, arrives)
     for output in graph.outputs:
         if isinstance(output.origin, Port) and output.origin.node == node.name:
-            codecs = _codecs(output.topic, {**DEFAULTS, **graph.keywords}, output.codec, output.key_codec)
+            codecs = topic_codecs(graph, output.topic, output.codec, output.key_codec)
             yield output.origin.name, Edge(output.topic, *codecs)
 
 

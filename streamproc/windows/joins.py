@@ -57,6 +57,14 @@ class Match(NamedTuple):
     right: bytes | None
 
 
+class Kept(NamedTuple):
+    """An item that waits in a window, still encoded."""
+
+    key: bytes
+    side: int
+    item: bytes
+
+
 @dataclass(frozen=True)
 class Join:
     window: Tumbling | Sliding
@@ -64,6 +72,12 @@ class Join:
 
     def draft(self, entries: Readable) -> "JoinDraft":
         return JoinDraft(self, entries)
+
+    def item_in(self, entry: bytes, stored: bytes) -> Kept | None:
+        """`None` for an entry that holds a key's counts."""
+        if (slot := entry[-_SLOT.size :]) == _COUNTS_SLOT:
+            return None
+        return Kept(entry[AFTER_TIME + _KEY_LENGTH.size : -_SLOT.size], slot[0], stored[TIME_BYTES:])
 
     def close(self, entry: bytes, stored: bytes, entries: Entries) -> Match | None:
         """The unmatched item, if any, in a window's entry, which the caller deletes."""

@@ -1,6 +1,9 @@
 """Small topologies and scripted steps for tests on the fake clock."""
 
+from unittest.mock import patch
+
 from streamproc import Backoff, Record, Topology, Transient
+from streamproc.runtime.core.taps import Taps
 
 NO_WAIT = Backoff.none()
 
@@ -10,6 +13,11 @@ def one_node(*steps, topology=None, **options):
     app = Topology("t", **(topology or {}))
     app.topic("in").transform("work", *steps, **options).to_topic("out")
     return app
+
+
+def without_taps():
+    """For drivers made in the block. A tap is one more outlet, which rules out a node's quickest exits."""
+    return patch.object(Taps, "_tapped", lambda _, node: node)
 
 
 def values(driver, topic="out"):

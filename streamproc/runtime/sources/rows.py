@@ -129,7 +129,7 @@ class RowMaker:
                     self._blame(error, carried.headers),
                 )
                 writes += _unreadable(outlet, envelope, data, carried.timestamp, carried.headers)
-                reasons += [] if outlet.edge.reader else [_left_out(outlet, envelope)]
+                reasons += _left_out([outlet], envelope)
         self._finish(batch, writes, reasons)
 
     def _add_unreadable(
@@ -139,7 +139,7 @@ class RowMaker:
         writes = [
             write for each in outlets for write in _unreadable(each, envelope, data, timestamp, headers)
         ]
-        self._finish(batch, writes, [_left_out(each, envelope) for each in outlets if not each.edge.reader])
+        self._finish(batch, writes, _left_out(outlets, envelope))
 
     def _finish(self, batch: SourceRows, writes: list[Write], reasons: list[str]) -> None:
         for reason in reasons:
@@ -183,8 +183,9 @@ def _unreadable(
     return [(outlet.edge.topic, row)]
 
 
-def _left_out(outlet: Outlet, envelope: Envelope) -> str:
-    return f'left out of topic "{outlet.edge.topic}": {envelope["unreadable"]}'
+def _left_out(outlets: Sequence[Outlet], envelope: Envelope) -> list[str]:
+    topics = (edge.topic for edge, *_ in outlets if not (edge.reader or edge.is_tap))
+    return [f'left out of topic "{topic}": {envelope["unreadable"]}' for topic in topics]
 
 
 def _as_bytes(output: Any) -> bytes:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, Final
 
 from streamproc.broker.interface import OffsetOutOfRange, Reader
-from streamproc.connectors.codecs import JSON, resolve_codec
+from streamproc.connectors.codecs import JSON
 from streamproc.connectors.typed import borrowed
 from streamproc.connectors.values.keys import canonical_json, spellings
 from streamproc.metadata.provision import partitions_of
@@ -23,7 +23,7 @@ from streamproc.runtime.core.seams import CommitHook, Operator
 from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.store import Store, relieve
 from streamproc.topology.graph import MAIN
-from streamproc.topology.options import DEFAULTS
+from streamproc.topology.plan import topic_codecs
 from streamproc.topology.state_specs import LookupSpec
 from streamproc.topology.stateful import parameter_type
 from streamproc.topology.steps import Function
@@ -148,7 +148,7 @@ class TableCopy(CommitHook):
 class Lookup(Operator):
     def __init__(self, node: NodeContext, task: TaskState) -> None:
         spec: LookupSpec = node.spec
-        table, defaults = spec.table, {**DEFAULTS, **node.services.plan.graph.keywords}
+        table, graph = spec.table, node.services.plan.graph
         self._node = node
         self._spec = spec
         # No annotation has a say in what is written, so each key function gets a value of its own.
@@ -161,9 +161,8 @@ class Lookup(Operator):
         )
         rekeys = any(edge.key for edge in node.plan.edges.get(MAIN, ()))
         self._onward = _typed_if_possible(node, borrowed(spec.item_type)) if rekeys else self._passing
-        codec = resolve_codec(table.codec or defaults["codec"], table.topic)  # type: ignore[arg-type]
+        codec, self._key_codec = topic_codecs(graph, table.topic, table.codec, table.key_codec)
         self._decode_found = node.inlets.passing(codec)
-        self._key_codec = resolve_codec(table.key_codec or defaults["key_codec"], table.topic, is_key=True)  # type: ignore[arg-type]
         self._table = TableCopy(node, task, table.topic, json_keys=self._key_codec is JSON)
         self.hooks = [self._table]
 

@@ -25,7 +25,7 @@ from streamproc import (
 )
 from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.testing import Driver
-from tests.support.driving import NO_WAIT
+from tests.support.driving import NO_WAIT, without_taps
 from tests.telemetry.support import hops
 
 BEHAVIOURS = {
@@ -179,7 +179,9 @@ def test_the_fast_paths_and_the_careful_path_agree(shape, steps, inputs, options
     with patch.object(Dispatcher, "_suits_a_batch", lambda *_: False):
         careful = outcome(shape, steps, inputs, options | ({} if shape == "chained" else {"timeout": 3600}))
     assert outcome(shape, steps, inputs, options) == careful
-    assert outcome(shape, steps, inputs, options, is_async=True) == careful
+    with without_taps():
+        assert outcome(shape, steps, inputs, options) == careful
+        assert outcome(shape, steps, inputs, options, is_async=True) == careful
 
 
 FAILURES = {

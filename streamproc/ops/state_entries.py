@@ -1,0 +1,161 @@
+"""What a node's store holds for a key, as the values that the node's code put there.
+
+A new kind of state needs a `_Kind`, and a line in `_kind_of`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from streamproc.connectors.values.keys import canonical
+from streamproc.model.errors import DefinitionError, describe
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec
+from streamproc.windows.assigners import Session, Window
+from streamproc.windows.joins import Join
+from streamproc.windows.keyed import EMPTY
+from streamproc.windows.layout import (
+    AFTER_TIME,
+    KEYED,
+    TIME_BYTES,
+    WINDOW,
+    WINDOWS_END,
+    Readable,
+    pack_key,
+    time_of,
+)
+
+Bounds = tuple[float, float]  # A window's start and end, in epoch seconds.
+
+
+class Scannable(Readable, Protocol):
+    """One partition's store."""
+
+    def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]: ...
+
+
+class Held(NamedTuple):
+    """A key's `ctx.state`, one of its accumulators, or one of the items that a join keeps."""
+
+    value: Any
+    window: Bounds | None = None
+    side: str | None = None
+
+
+class StateReader:
+    """Reads one node's stores. Raises `DefinitionError` for a node without state."""
+
+    def __init__(self, node: NodePlan) -> None:
+        self._node = node
+        self._kind = _kind_of(node)
+
+    def held(self, stores: Sequence[Scannable], key: Any, now: float) -> list[Held]:
+        """`key` is decoded, or bytes. What has outlived its time to live by the clock `now` is left out."""
+        for spelling in self._spellings(key):
+            if found := [each for store in stores for each in self._kind.held(store, spelling, now)]:
+                return found
+        return []
+
+    def state(self, stores: Sequence[Scannable], key: Any, now: float) -> Any:
+        """What `held` finds, as one value."""
+        return self._kind.together(self.held(stores, key, now))
+
+    def _spellings(self, key: Any) -> list[bytes | None]:
+        """A key that a node has set has the canonical one, and any other is as it was written."""
+        if key is None or isinstance(key, bytes):
+            return [key]
+        codec = self._node.inlets[self._node.layout.topics[0]].key_codec
+        try:
+            spellings: list[bytes | None] = [written := codec.encode(key)]
+        except Exception as error:
+            problem = f"its key_codec cannot write the key {key!r:.80}: {describe(error)}"
+            raise DefinitionError(f'node "{self._node.name}": {problem}') from error
+        with suppress(Exception):
+            spellings.append(canonical(codec, key, written))
+        return list(dict.fromkeys(spellings))
+
+
+class _Kind(Protocol):
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterable[Held]: ...
+    def together(self, held: Sequence[Held]) -> Any: ...
+
+
+def _kind_of(node: NodePlan) -> _Kind:
+    match spec := node.node.spec:
+        case StateSpec():
+            return _Steps(spec)
+        case AggregateSpec():
+            return _Windows(spec, spec.logic.window) if spec.logic.window else _AllTime(spec)
+        case Join():
+            return _JoinWindows(node, spec)
+    if table := node.layout.details.get("table"):
+        raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
+    if node.node.stateful:
+        raise DefinitionError(f'node "{node.name}" keeps a kind of state that cannot be read')
+    raise DefinitionError(
+        f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'
+    )
+
+
+class _Steps(NamedTuple):
+    spec: StateSpec
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        logic = self.spec.logic
+        # The clock says nothing of a time to live in event time.
+        time = 0 if getattr(logic, "by_event_time", False) else round(now * 1000)
+        state, _, _timers = logic.read(store, key, time).partition(b"\n")
+        if state != EMPTY:
+            yield Held(self.spec.codec.decode(state))
+
+    def together(self, held: Sequence[Held]) -> Any:
+        return held[0].value if held else {}
+
+
+class _AllTime(NamedTuple):
+    spec: AggregateSpec
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        if stored := store.get(KEYED + pack_key(key)):
+            yield Held(self.spec.logic.codec.decode(stored[TIME_BYTES:]))
+
+    def together(self, held: Sequence[Held]) -> Any:
+        return held[0].value if held else None
+
+
+class _Windows(NamedTuple):
+    spec: AggregateSpec
+    window: Window
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        packed = pack_key(key)
+        for entry, stored in store.scan(WINDOW, WINDOWS_END):
+            if entry[AFTER_TIME:] == packed:
+                end = time_of(entry)
+                if isinstance(self.window, Session):
+                    start, stored = int.from_bytes(stored[:TIME_BYTES], "big"), stored[TIME_BYTES:]
+                else:
+                    start = end - self.window.size_ms
+                yield Held(self.spec.logic.codec.decode(stored), (start / 1000, end / 1000))
+
+    def together(self, held: Sequence[Held]) -> Any:
+        return {each.window: each.value for each in held}
+
+
+class _JoinWindows(NamedTuple):
+    node: NodePlan
+    join: Join
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        decode = self.node.inlets[self.node.layout.in_topic].codec.decode
+        for entry, stored in store.scan(WINDOW, WINDOWS_END):
+            if (kept := self.join.item_in(entry, stored)) and kept.key == key:
+                end = time_of(entry)
+                bounds = (end - self.join.window.size_ms) / 1000, end / 1000
+                yield Held(decode(kept.item), bounds, SIDES[kept.side])
+
+    def together(self, held: Sequence[Held]) -> Any:
+        windows: dict[Any, dict[Any, list[Any]]] = {}
+        for each in held:
+            windows.setdefault(each.window, {side: [] for side in SIDES})[each.side].append(each.value)
+        return windows
