@@ -13,7 +13,7 @@ from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec
 from streamproc.windows.assigners import Session, Window
 from streamproc.windows.joins import Join
-from streamproc.windows.keyed import EMPTY
+from streamproc.windows.keyed import BEFORE_TIMERS, EMPTY
 from streamproc.windows.layout import (
     AFTER_TIME,
     KEYED,
@@ -103,8 +103,8 @@ class _Steps(NamedTuple):
     def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
         logic = self.spec.logic
         # The clock says nothing of a time to live in event time.
-        time = 0 if getattr(logic, "by_event_time", False) else round(now * 1000)
-        state, _, _timers = logic.read(store, key, time).partition(b"\n")
+        time = 0 if logic.by_event_time else round(now * 1000)
+        state, _, _timers = logic.read(store, key, time).partition(BEFORE_TIMERS)
         if state != EMPTY:
             yield Held(self.spec.codec.decode(state))
 

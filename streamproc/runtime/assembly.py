@@ -100,7 +100,8 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
 
 
 def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
-    from streamproc.runtime.state import aggregating, joining, keyed_steps, lookup, timed_steps
+    from streamproc.runtime.state import aggregating, keyed_steps, lookup, timed_steps
+    from streamproc.runtime.state.joins import in_windows
 
     match node.spec:
         case AggregateSpec():
@@ -111,7 +112,7 @@ def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> 
             return timed_steps.TimedPipeline(node, task)
         case StateSpec():
             return keyed_steps.KeyedPipeline(node, task)
-    return joining.Joining(node, task, observer)
+    return in_windows.Joining(node, task, observer)
 
 
 def _source(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from streamproc.runtime.core.items import Item, Result, Write
 from streamproc.runtime.observe.observer import SampledItems
-from streamproc.windows.layout import Entries
 
 
 class TappedItems(SampledItems):
@@ -14,17 +13,11 @@ class TappedItems(SampledItems):
         own, tapped = self._apart(writes)
         return [*super().entered(own), *tapped]
 
-    def closed(
-        self, store: Entries, entry: bytes, key: bytes | None, start: int, end: int, writes: Sequence[Write]
-    ) -> Sequence[Write]:
-        own, tapped = self._apart(writes)
-        return [*super().closed(store, entry, key, start, end, own), *tapped]
-
-    def _leave(self, item: Item, result: Result) -> Result:
+    def _leave(self, item: Item, result: Result, *, is_final: bool = True) -> Result:
         own, tapped = self._apart(result.writes)
         if not tapped:
-            return super()._leave(item, result)
-        left = super()._leave(item, result._replace(writes=own))
+            return super()._leave(item, result, is_final=is_final)
+        left = super()._leave(item, result._replace(writes=own), is_final=is_final)
         return left._replace(writes=[*left.writes, *tapped])
 
     def _apart(self, writes: Sequence[Write]) -> tuple[list[Write], list[Write]]:

@@ -1,4 +1,4 @@
-"""The operator of a join."""
+"""The operator of a join in tumbling or sliding windows."""
 
 from collections.abc import Sequence
 
