@@ -1,5 +1,6 @@
 """The topology as users hold it: built, checked and run from Python."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from streamproc.model.clock import Duration, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import Incomplete
+from streamproc.topology.advice import warnings_about
 from streamproc.topology.builder import Builder
 from streamproc.topology.plan import make_plan
 
@@ -16,8 +18,10 @@ class Topology(Builder):
     """A named graph of nodes. It takes a node's keywords too, as defaults for all of them."""
 
     def check(self, *, context: RunContext | None = None) -> None:
-        """Raises one `DefinitionError` with everything that is wrong."""
+        """Raises one `DefinitionError` with everything that is wrong, and logs what looks like a slip."""
         make_plan(self._graph, context or RunContext())
+        for warning in warnings_about(self._graph):
+            logging.getLogger("streamproc").warning("%s", warning)
 
     def run(
         self,

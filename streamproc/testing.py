@@ -114,7 +114,7 @@ class Driver:
             self._settle()
 
     def flush(self) -> None:
-        """Do as the end of input does: close every open window, and judge the suspects that are left."""
+        """Do as the end of input does: close windows, fire event timers, and judge the suspects left."""
         for node in self._plan.layout.nodes:
             partitions = partitions_of(node.topics, self._services.partition_counts)
             self._services.flushes.request(node.name, ends := self._broker.offsets(partitions, "end"))

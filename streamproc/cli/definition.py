@@ -18,6 +18,7 @@ from streamproc.ops.acls import Acl, needed_acls
 from streamproc.ops.target import Target
 from streamproc.ops.text import plural
 from streamproc.topology import diagram
+from streamproc.topology.advice import warnings_about
 
 
 @click.command()
@@ -30,7 +31,10 @@ def check(settings: Settings, file: str) -> None:
     Example:
       streamproc check orders.py --param region=eu
     """
-    layout = settings.plan(file).layout
+    plan = settings.plan(file)
+    for warning in warnings_about(plan.graph):
+        say(f"warning: {warning}", err=True)
+    layout = plan.layout
     names = ", ".join(node.name for node in layout.nodes)
     say(f'topology "{layout.name}" is valid, with {plural(len(layout.nodes), "node")}: {names}')
     for head, stages in layout.chains().items():

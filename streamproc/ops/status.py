@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Final
 
 from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import ControlView, Entry
-from streamproc.metadata.counts import counts_in, read_all_checkpoints
+from streamproc.metadata.counts import Counts, counts_in, read_all_checkpoints, timer_counts
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.target import Target
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.topology.layout import NodeLayout
+from streamproc.topology.layout import WINDOWED, NodeLayout
 
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.
 _LATE_NOTED_SECONDS: Final = 24 * 3600
@@ -27,6 +27,7 @@ class NodeStatus:
     held: str | None  # Why an operator or a halt keeps it from consuming.
     reports: Mapping[str, Entry]  # What each live worker says of this node.
     last_late: Entry | None = None  # Its last report of late items.
+    timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
 
     @property
     def read(self) -> int:
@@ -37,8 +38,8 @@ class NodeStatus:
         reasons = dict.fromkeys(report["blocked"] for report in self.reports.values() if report["blocked"])
         return self.held or "; ".join(reasons) or None
 
-    def total(self, field: str) -> int:
-        return sum(report.get(field, 0) for report in self.reports.values())
+    def total(self, name: str) -> int:
+        return sum(report.get(name, 0) for report in self.reports.values())
 
     @property
     def waiting(self) -> list[Entry]:
@@ -55,6 +56,14 @@ class NodeStatus:
             notes += self.last_late["notes"]
         return list(dict.fromkeys(notes))
 
+    @property
+    def timers_in_words(self) -> str | None:
+        what = "windows and the like" if self.node.kind in WINDOWED else "timers"
+        counts = [
+            f"{count:,} {outcome.value.replace('_', ' ')}" for outcome, count in self.timers.items() if count
+        ]
+        return f"{what}: {', '.join(counts)}" if counts else None
+
     def to_json(self) -> dict[str, Any]:
         return {
             "node": self.node.name,
@@ -64,6 +73,7 @@ class NodeStatus:
             "blocked": self.blocked,
             "read": self.read,
             **{outcome.value: self.counts[outcome] for outcome in Outcome},
+            "timers": {outcome.value: count for outcome, count in self.timers.items() if count},
             "running": self.total("running"),
             "waiting_retry": self.total("waiting_retry"),
             "suspects": self.total("suspects"),
@@ -104,7 +114,8 @@ class StatusReader:
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             held = steering.why_held(node.stored_name) if steering else None
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
-            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late))
+            timers = sum((timer_counts(each.extra) for each in checkpoints[node.name].values()), Counts())
+            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late, timers))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:

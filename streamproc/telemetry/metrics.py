@@ -21,6 +21,7 @@ class Metric(_Definition, Enum):
     """Prometheus gets each name with underscores, its unit, and `_total` for a counter."""
 
     ITEMS = "streamproc.items", "counter", "{item}", "Items whose outcome is committed."
+    TIMERS = "streamproc.timers", "counter", "{timer}", "Timers and windows whose outcome is committed."
     RETRIES = "streamproc.retries", "counter", "{retry}", "Item retries."
     RESTARTS = "streamproc.restarts", "counter", "{restart}", "Node restarts."
     COMMITS = "streamproc.commits", "counter", "{commit}", "Commits."

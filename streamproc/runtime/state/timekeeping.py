@@ -29,6 +29,7 @@ from streamproc.windows.watermarks import FLUSH, NEVER, Ends, Origin, Progress, 
 _FLUSHING: Final = "flushing"  # In a checkpoint's `extra`: a flush has moved the watermark, and is not over.
 _MOST_WAITING = 2000  # Items that are due and have yet to start, of all partitions together.
 _NUMBERS_EACH: Final = 2**40  # For the items of one `DuePartition`, so that no later one repeats them.
+_OUTCOMES: Final = [outcome for outcome in Outcome if outcome is not Outcome.LATE]
 _GIVEN_UP: Final = frozenset({Outcome.SKIPPED, Outcome.ERROR_ROW, Outcome.DEAD_LETTERED})
 
 
@@ -199,7 +200,7 @@ class Timekeeper(CommitHook):
         self._uncommitted.clear()
 
     def report(self) -> Mapping[str, Any]:
-        facts: dict[str, Any] = {"timers": {outcome.value: count for outcome, count in self._totals.items()}}
+        facts: dict[str, Any] = {"timers": {each.value: self._totals[each] for each in _OUTCOMES}}
         if not self._watermarks:
             return facts
         number, current = min(self._watermarks.items(), key=lambda each: (each[1].idle, each[1].time))

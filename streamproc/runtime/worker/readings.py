@@ -59,6 +59,9 @@ def node_samples(
     if metric is Metric.ITEMS:
         for outcome, count in status.counts.items():
             yield Sample(count, labels | {"outcome": outcome.value})
+    elif metric is Metric.TIMERS:
+        for name, count in status.report.get("timers", {}).items():
+            yield Sample(count, labels | {"outcome": name})
     elif metric is Metric.BREAKER_STATE and (current := status.breaker_state):
         for state in _BREAKER_STATES:
             yield Sample(int(state == current), labels | {"breaker": str(node.breaker), "state": state})

@@ -1,6 +1,7 @@
 import operator
 
 from streamproc import Topology, Tumbling
+from streamproc.runtime.state.manager import StateManager
 
 
 def count(total, _):
@@ -32,3 +33,10 @@ def results(driver, topic="out"):
     """Sorted, as (key, start, end, value)."""
     rows = (record.value for record in driver.read(topic))
     return sorted((row["key"], row["start"], row["end"], row["value"]) for row in rows)
+
+
+def stored_entries(driver, node):
+    """All that the node's stores hold."""
+    (task,) = (each for each in driver._tasks if each.node.name == node)
+    (manager,) = (hook for hook in task.state.hooks if isinstance(hook, StateManager))
+    return {key: value for store in manager.stores.values() for key, value in store.scan(b"a", b"{")}
