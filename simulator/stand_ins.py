@@ -29,7 +29,7 @@ _SMALL_LIMITS: Final = {
     "streamproc.runtime.state.changelog.SWEEP_AFTER_BYTES": 500,
     "streamproc.runtime.state.local.KEPT_SECONDS": 2,
     "streamproc.runtime.state.manager._TIDY_SECONDS": 1,
-    "streamproc.runtime.state.windowing._SLICE": 5,
+    "streamproc.runtime.state.timekeeping._MOST_WAITING": 5,
     "streamproc.runtime.worker.housekeeping._PURGE_SECONDS": 2,
 }
 

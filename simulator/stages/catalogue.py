@@ -7,10 +7,11 @@ from simulator.stages.ends import File
 from simulator.stages.lines import Plain
 from simulator.stages.stage import ItemStage, Stage
 from simulator.stages.state import Aggregate, Count, Join, Lookup
+from simulator.stages.timers import Reminders, Running
 
 # A topology is a row of up to two of these,
 LINKS: Final[list[type[ItemStage]]] = [Call, GuardedCall, GuardedCall, Batch, Spread, Count]
 # and then perhaps one of these.
-ENDS: Final[list[type[Stage]]] = [Aggregate, Aggregate, Join, Lookup, File]
+ENDS: Final[list[type[Stage]]] = [Aggregate, Aggregate, Join, Lookup, File, Reminders, Reminders, Running]
 # Or it begins with one of these, and has nodes behind it that can be chained.
 HEADS: Final[list[type[ItemStage]]] = [Plain, Plain, Spread, Call, GuardedCall, Batch, Count]

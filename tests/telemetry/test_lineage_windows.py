@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamproc import Lineage, Record, Session, Sliding, Topology, Tumbling
+from streamproc import Context, Lineage, Record, Session, Sliding, State, Topology, Tumbling
 from streamproc.testing import Driver
 from streamproc.windows.layout import LINEAGE
 from tests.support.driving import values
@@ -105,3 +105,46 @@ def test_an_unmatched_item_is_named_when_its_window_closes(how, unmatched):
             driver.send(side, Record(0, key=None, timestamp=5000))
         assert [each.contributors for each in hops(driver, "pair") if each.window] == unmatched
         assert kept(driver, "pair") == []
+
+
+def test_an_update_carries_its_items_trail_and_one_that_has_waited_names_its_items():
+    with Driver(counting(None, emit="updates")) as driver:
+        driver.send("in", *at(1, 2))
+        assert [each.id.split(":")[2] for each in hops(driver, "after")] == ["0", "1"]
+    with Driver(counting(None, emit=5)) as driver:
+        driver.send("in", *at(1, 2))
+        driver.advance(5)
+        (update,) = (each for each in hops(driver, "count") if each.contributors)
+        assert len(update.contributors) == 2
+        assert [each.id for each in hops(driver, "after")] == [update.id]
+        assert kept(driver, "count") == []
+
+
+@pytest.mark.parametrize("chain", [False, True])
+def test_a_stored_item_has_one_hop_and_a_timer_begins_a_trail(chain):
+    def remind(value, ctx: Context):
+        ctx.timers["later"] = value + 1
+        return value
+
+    app = Topology("t", lineage=every_item(), chain=chain)
+    state = State(on_timer=lambda timer: timer.name)
+    ran = app.topic("in").transform("work", remind, state=state, order="event_time")
+    ran.transform("after", same).to_topic("out")
+    with Driver(app) as driver:
+        driver.send("in", *at(2, 1))
+        driver.flush()
+        work = hops(driver, "work")
+        assert [each.offset for each in work] == [1, 0, -1]
+        assert [each.id for each in hops(driver, "after")] == [each.id for each in work]
+
+
+def test_a_window_is_followed_through_a_chain():
+    app = Topology("t", lineage=every_item(), chain=True)
+    counts = app.topic("in").aggregate("count", window=Tumbling(10), initial=int, fold=lambda n, _: n + 1)
+    counts.transform("after", same).to_topic("out")
+    with Driver(app) as driver:
+        driver.send("in", *at(1, 2, 11))
+        driver.flush()
+        assert results(driver) == {(0, 10): [0, 1], (10, 20): [2]}
+        assert len(hops(driver, "after")) == 2
+        assert kept(driver, "count") == []

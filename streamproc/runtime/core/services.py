@@ -43,8 +43,9 @@ class ChainThreads:
     def release(self, head: str) -> None:
         with self._lock:
             self._users[head] -= 1
-            if not self._users[head]:
-                self._threads.pop(head).close(0)
+            unused = None if self._users[head] else self._threads.pop(head)
+        if unused:
+            unused.close(0)
 
 
 class InputEnds:

@@ -15,7 +15,7 @@ from streamproc.runtime.core.seams import Operator
 from streamproc.runtime.core.spool import Writes, count_by_topic, gathered_writes
 from streamproc.topology.chains import shares_thread
 from streamproc.topology.graph import ERRORS
-from streamproc.topology.layout import NodeLayout
+from streamproc.topology.layout import WINDOWED, NodeLayout
 from streamproc.topology.node_plan import NodePlan
 
 _MOST_OUTPUTS: Final = 200  # More go by way of the loop, which can commit and stop between them.
@@ -42,6 +42,7 @@ class Following:
             for outlets in node.outputs.ports.values()
             for outlet in outlets
             if all(outlet.carries_over(inlet.key_codec) for inlet in node.plan.inlets.values())
+            and node.kind not in WINDOWED  # Its order is the partition's, whatever the keys.
         }
         self.topics = fed.keys()
         self.inline = {

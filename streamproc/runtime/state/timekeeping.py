@@ -163,7 +163,7 @@ class Timekeeper(CommitHook):
             if line:
                 if line.flushing or self._owes_flush(number):
                     self._flush(line, partitions)
-                if self._may_take(line):
+                if self._may_take(line) and not self._task.outbox.urgent:
                     self._take(line, partitions)
 
     def settled(self, item: Item, result: Result) -> None:
@@ -307,6 +307,7 @@ class Timekeeper(CommitHook):
             line.flushing = True
             line.watermark.move_to(agenda.last_time(WINDOW), FLUSH)
             home.save(_FLUSHING, 1)
+            self._task.outbox.urgent = True  # Or a timer that kills the process would leave no trace.
         if not (line.behind or (self._operator.flushes_alarms and agenda.first_unsettled(ALARM) < NO_TIME)):
             line.flushing = False
             home.save(_FLUSHING, None)
