@@ -1,6 +1,7 @@
 """Timers, stored items and updates in real processes on real Kafka."""
 
 import json
+import time
 from collections import Counter, defaultdict
 
 from tests.support.waiting import wait_until
@@ -35,7 +36,8 @@ def build(params):
 
 
 def items(count):
-    return [{"n": number, "t": 1000 + number - number % 4 * 3} for number in range(count)]
+    start = int(time.time()) - count  # The broker deletes outputs with old timestamps.
+    return [{"n": number, "t": start + number - number % 4 * 3} for number in range(count)]
 
 
 def test_each_item_and_timer_runs_once_and_in_order_through_a_kill_and_a_rebalance(site):
