@@ -8,7 +8,6 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import Any, NamedTuple
 
 from streamproc.model.copies import copied, only_reads
@@ -173,11 +172,12 @@ class AlignedDraft:
 
     def touched(self, key: bytes | None) -> list[tuple[bytes, int | None, int | None, Any]]:
         """What the last item went into: each entry, with its bounds and its accumulator."""
-        packed, size, slide = pack_key(key), self._window.size_ms, self._window.slide_ms
-        return [
-            (prefix + packed, end - size, end, self._accumulators[prefix + packed])
-            for prefix, end in zip(self._prefixes, count(self._first_end, slide))
-        ]
+        window, end, packed = self._window, self._first_end, pack_key(key)
+        touched: list[tuple[bytes, int | None, int | None, Any]] = []
+        for prefix in self._prefixes:
+            touched.append((entry := prefix + packed, end - window.size_ms, end, self._accumulators[entry]))
+            end += window.slide_ms
+        return touched
 
     def spelling(self, name: bytes) -> bytes:
         return self._spellings.get(name) or self._get(name)

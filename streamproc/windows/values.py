@@ -21,6 +21,7 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from streamproc.model.errors import DefinitionError, ItemError, StreamprocError, describe
+from streamproc.windows.plain import encode_plain, untagged_text
 
 DEEPEST: Final = 64
 _NAMED_DEPTH: Final = 8  # Of the field that a refusal names.
@@ -108,6 +109,8 @@ class StateCodec:
         """Never empty. Raises `ItemError` for what could not come back as it is."""
         if type(value) is int and -_INT64 <= value < _INT64:
             return b"%d" % value
+        if plain := encode_plain(value, DEEPEST):
+            return plain
         try:
             # The slice makes a tight copy: what orjson returns holds on to 4 KB, and many are cached.
             return orjson.dumps(self._tagged(value, 0), None, orjson.OPT_APPEND_NEWLINE)[:-1]
@@ -119,8 +122,8 @@ class StateCodec:
 
     def decode(self, data: bytes) -> Any:
         try:
-            value = orjson.loads(data)
-            return value if type(value) is int else self._untagged(value)
+            plain = untagged_text(data)
+            return orjson.loads(plain) if plain else self._untagged(orjson.loads(data))
         except StateError:
             raise
         except Exception as error:

@@ -1,5 +1,6 @@
 import enum
 import math
+import random
 from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
@@ -10,6 +11,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import faust
+import orjson
 import pydantic
 import pytest
 
@@ -141,3 +143,37 @@ def test_a_class_that_stored_state_names_is_never_looked_up():
 def test_two_classes_of_one_name_are_refused():
     with pytest.raises(DefinitionError, match="two classes named Shape"):
         StateCodec([Shape, make_dataclass("Shape", [])])
+
+
+def test_the_quick_way_for_plain_values_stores_what_the_walk_does():
+    class Level(enum.IntEnum):
+        LOW = 1
+
+    chance, codec = random.Random(1), StateCodec([Level])
+    leaves = [
+        0,
+        -1,
+        2**63,
+        2**70,
+        1.0,
+        -0.0,
+        float("inf"),
+        None,
+        True,
+        "list",
+        "a[",
+        '["list",',
+        "\\",
+        "]",
+        Level.LOW,
+    ]
+
+    def value(depth):
+        parts = [value(depth - 1) for _ in range(chance.randrange(3))] if depth else []
+        names = chance.choices(["list", "[", "k", 'q"', "k", 1], k=len(parts))
+        shapes = [parts, parts, tuple(parts), dict(zip(names, parts, strict=True))]
+        return chance.choice([chance.choice(leaves), *shapes] if depth else leaves)
+
+    for _ in range(5000):
+        stored = codec.encode(given := value(chance.randrange(4)))
+        assert repr(codec.decode(stored)) == repr(codec._untagged(orjson.loads(stored))) == repr(given)

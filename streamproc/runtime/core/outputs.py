@@ -128,6 +128,30 @@ class Outputs:
             writes.append((edge.topic, row))
         return writes
 
+    def quick(self, port: str, key_codec: Codec) -> "Callable[[Any, bytes | None, int], list[Write]]":
+        """As `emit`, for values that are no `Record`s, each with a key and a timestamp, and no headers."""
+
+        def emit(value: Any, key: bytes | None, timestamp: int) -> list[Write]:
+            return self.emit(port, value, Carried(key, timestamp, None, key_codec))
+
+        outlets = self.ports.get(port, ())
+        if len(outlets) != 1 or not outlets[0].carries_over(key_codec):
+            return emit
+        ((edge, encode, _, limit, _, _),) = outlets
+
+        def emit_one(value: Any, key: bytes | None, timestamp: int) -> list[Write]:
+            data = encode(value)
+            if key and len(data) + len(key) <= limit and (edge.reader or timestamp <= latest_timestamp()):
+                return [(edge.topic, (data, key, timestamp, None))]
+            return emit(value, key, timestamp)
+
+        return emit_one
+
+    def takes_dicts(self, port: str) -> bool:
+        """Whether a dict of a dataclass's fields comes to the same rows there, as it is quicker to write."""
+        edges = (outlet.edge for outlet in self.ports.get(port, ()))
+        return all(edge.codec is JSON and not (edge.checks or edge.key) for edge in edges)
+
     def check(self, row: Row, limit: int, topic: str, *, is_input: bool) -> None:
         """Raises `ItemError` if the topic would refuse the row, and with it the whole commit."""
         if row[1] is None and topic in self._services.compacted:

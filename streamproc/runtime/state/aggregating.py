@@ -8,18 +8,18 @@ from streamproc.connectors.typed import for_batch
 from streamproc.model.copies import on_a_copy
 from streamproc.model.envelope import is_watermark
 from streamproc.model.records import Message, Outcome
+from streamproc.model.weights import ROW_BYTES
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
-from streamproc.runtime.core.outputs import Carried, written_key
+from streamproc.runtime.core.outputs import written_key
 from streamproc.runtime.core.seams import BATCH_BYTES, Observer
-from streamproc.runtime.core.spool import weight_of_writes
 from streamproc.runtime.state.windowed import Pass, WindowedOperator
 from streamproc.topology.graph import MAIN
 from streamproc.topology.state_specs import AggregateSpec
 from streamproc.windows import running
 from streamproc.windows.aggregation import Draft, Folded
 from streamproc.windows.assigners import Update, WindowResult
-from streamproc.windows.layout import Entries, pack_key
+from streamproc.windows.layout import Changes, Entries, pack_key
 from streamproc.windows.watermarks import NEVER
 
 
@@ -31,6 +31,9 @@ class Aggregating(WindowedOperator[Folded]):
         spec: AggregateSpec = node.spec
         super().__init__(node, task, observer, f"aggregate over {node.layout.details['window']}")
         self._logic, self._interval = spec.logic, spec.update_interval
+        self._write = node.outputs.quick(MAIN, self.key_codec)
+        made: Any = WindowResult if self._interval is None else Update
+        self._as_class = None if node.outputs.takes_dicts(MAIN) else made
         self._result = spec.result
         self._running_result = spec.result and on_a_copy(spec.result)  # The fold goes on with its argument.
         self._fed_by_nodes = bool(node.layout.upstream)  # Only they change the spelling of a key.
@@ -45,6 +48,7 @@ class Aggregating(WindowedOperator[Folded]):
         stage, interval, weight = "decode", self._interval, 0
         top: Message | None = None  # The record at `latest`, if it has moved the watermark.
         times: dict[bytes | None, int] = {}  # The latest of each key whose update is postponed.
+        spellings: Changes = {}  # By entry, as far as they have been looked up.
         try:
             for message in messages:
                 stage, data, written = "decode", message.value(), None
@@ -81,8 +85,9 @@ class Aggregating(WindowedOperator[Folded]):
                     append(PROCESSED)
                 else:
                     stage = "result"
-                    append(result := self._updates(draft, key, time if time > watermark else watermark))
-                    weight += weight_of_writes(result.writes)
+                    append(result := self._updates(draft, key, max(time, watermark), spellings))
+                    for _, row in result.writes:
+                        weight += len(row[0] or b"") + ROW_BYTES
                 if time > latest and allowed is not None:
                     latest = time
                     if time - allowed > watermark:
@@ -107,10 +112,12 @@ class Aggregating(WindowedOperator[Folded]):
         value = self._result(value) if self._result else value
         return self._emit(key, time if final else max(time, watermark), start, end, value, final)
 
-    def _updates(self, draft: Draft, key: bytes | None, time: int) -> Result:
+    def _updates(self, draft: Draft, key: bytes | None, time: int, spellings: Changes) -> Result:
         writes: list[Write] = []
         for entry, start, end, accumulator in draft.touched(key):
-            written = self._fed_by_nodes and draft.spelling(self._logic.spelling_of(entry))
+            if (written := spellings.get(entry)) is None:
+                name = self._logic.spelling_of(entry)
+                written = spellings[entry] = draft.spelling(name) if self._fed_by_nodes else b""
             value = self._running_result(accumulator) if self._running_result else accumulator
             writes += self._emit(written or key, time, start, end, value, False)
         return Result(Outcome.PROCESSED, writes)
@@ -119,17 +126,12 @@ class Aggregating(WindowedOperator[Folded]):
         self, key: bytes | None, time: int, start: int | None, end: int | None, value: Any, final: bool
     ) -> list[Write]:
         """An update is not stamped behind the watermark, where it would be late for the next window."""
-        output: Any
-        if start is None or end is None:
-            output = Update(self.shown_key(key), None, None, value, final)
-        elif self._interval is None:
-            output, time = WindowResult(self.shown_key(key), start / 1000, end / 1000, value), end - 1
-        else:
-            output, time = (
-                Update(self.shown_key(key), start / 1000, end / 1000, value, final),
-                min(time, end - 1),
-            )
-        return self.node.outputs.emit(MAIN, output, Carried(key, time or 1, None, self.key_codec))
+        output: dict[str, Any] = {"key": self.shown_key(key), "start": None, "end": None, "value": value}
+        if start is not None and end is not None:
+            output["start"], output["end"], time = start / 1000, end / 1000, time if time < end else end - 1
+        if self._interval is not None:
+            output["final"] = final
+        return self._write(self._as_class(**output) if self._as_class else output, key, time or 1)
 
     def _postpone(self, go: Pass, times: dict[bytes | None, int], interval: int) -> None:
         changed = list(self._logic.changed(go.changes, go.entries))

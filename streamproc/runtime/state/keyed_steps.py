@@ -6,12 +6,12 @@ from typing import Any
 
 from streamproc.model.context import Context
 from streamproc.model.errors import ItemError, NodeFailed
-from streamproc.model.records import Message
+from streamproc.model.records import Message, Record
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import Continuation, Item
+from streamproc.runtime.core.items import UNDECODED, Continuation, Item
 from streamproc.runtime.core.jobs import Attempt, RecordBatch, drive
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.operators.calls import Made
+from streamproc.runtime.operators.calls import UNFINISHED, Made, completed
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.runtime.state.expiry import Expiry
 from streamproc.runtime.state.manager import StateManager
@@ -51,6 +51,13 @@ class KeyedPipeline(Pipeline):
         spec: StateSpec = node.spec
         super().__init__(node)
         self.has_fast_path = not self.is_async
+        self.timer_step = count = len(node.plan.node.steps)
+        # By number, whether a step is all that its item or timer takes, and `process` can call it.
+        self._is_alone = {
+            number: step.takes_context and not (step.takes_record or step.on_error or self.gated)
+            for number, step in enumerate(self.steps)
+            if count in (1, number)
+        }
         self.logic, self._codec = spec.logic, spec.codec
         self.manager = StateManager(node, task, node.layout.shape_of_steps)
         self.expiry = Expiry(node, self.manager, spec.logic)
@@ -59,7 +66,43 @@ class KeyedPipeline(Pipeline):
         self.hooks = [self.expiry, self.manager]
 
     def process(self, continuation: Continuation) -> None:
-        drive(self.attempt(Attempt([continuation])))
+        """In a record batch. A call that goes well takes a short cut past the careful path's coroutines."""
+        if not self.begins(continuation):
+            return None
+        number, job = continuation.step, None
+        if self._is_alone.get(number) and type(given := continuation.inputs[0]) is not Record:
+            context = self.context(continuation)
+            try:
+                made = self.steps[number].fn(given, context)
+                if type(made) not in UNFINISHED:
+                    results: Sequence[Any] = (made,)
+                else:
+                    made, many = drive(completed(made, None, None, self.shared))
+                    results = made if many else (made,)
+                self._keep_state(continuation.state)
+            except BaseException as error:
+                self._undo(continuation)
+                drive(self.dispose(continuation, job := Attempt([continuation]), error))
+            else:
+                self.accept(continuation, given, results)
+            if job is None and continuation.error is None:
+                continuation.go_to(len(self.steps), continuation.outputs)
+                return self.finish(continuation)
+        return drive(self._take_steps(job or Attempt([continuation])))
+
+    async def attempt(self, job: Attempt) -> None:
+        if job.continuations[0].step != UNDECODED or self.begins(job.continuations[0]):
+            await self._take_steps(job)
+
+    async def _take_steps(self, job: Attempt) -> None:
+        """`on_timer` is the last of the steps. Items pass that by, and timers begin there."""
+        (continuation,) = job.continuations
+        last = len(self.steps) if continuation.step >= self.timer_step else self.timer_step
+        while continuation.error is None and continuation.step < last:
+            await self.take_step(continuation, job)
+        if continuation.error is None:
+            continuation.step = len(self.steps)
+            self.finish(continuation)
 
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         if store := self.manager.stores.get(batch.partition.id.number):
@@ -69,13 +112,12 @@ class KeyedPipeline(Pipeline):
             finally:
                 self._unsettled = None
 
-    def begin(self, continuation: Continuation) -> None:
-        self.decode(continuation)
+    def begins(self, continuation: Continuation) -> bool:
+        """Returns whether it goes on to the steps."""
+        self.begin(continuation)
         if continuation.step == 0:
-            self.read_state(continuation, self.now())
-
-    def decode(self, continuation: Continuation) -> None:
-        super().begin(continuation)
+            self.read_state(continuation, self.now() if self.logic.ttl else 0)
+        return continuation.error is None
 
     def entries_of(self, item: Item) -> Readable:
         return self._unsettled or self.manager.stores[item.partition.id.number]
@@ -100,14 +142,11 @@ class KeyedPipeline(Pipeline):
     async def call(self, job: Attempt, step: Step, fn: Any, arguments: Sequence[Any]) -> Made:
         if not step.takes_context:
             return await super().call(job, step, fn, arguments)
-        state: KeyState = job.continuations[0].state
         try:
             made = await super().call(job, step, fn, arguments)
-            kept = self._codec.encode(dict(state))
-            has_timers = state.unpacked is not None or BEFORE_TIMERS in state.kept
-            state.kept = state.all_timers().after(kept) if has_timers else kept
+            self._keep_state(job.continuations[0].state)
         except BaseException:
-            job.continuations[0].state = self._copy(state.read, state.kept, state.may_set_timers)
+            self._undo(job.continuations[0])
             raise
         return made
 
@@ -149,6 +188,15 @@ class KeyedPipeline(Pipeline):
 
     def now(self) -> int:
         return round(self.node.clock.now() * 1000)
+
+    def _keep_state(self, state: KeyState) -> None:
+        kept = self._codec.encode(dict(state))
+        has_timers = state.unpacked is not None or (state.may_set_timers and BEFORE_TIMERS in state.kept)
+        state.kept = state.all_timers().after(kept) if has_timers else kept
+
+    def _undo(self, continuation: Continuation) -> None:
+        state = continuation.state
+        continuation.state = self._copy(state.read, state.kept, state.may_set_timers)
 
     def _copy(self, read: bytes, kept: bytes, may_set_timers: bool) -> KeyState:
         state = KeyState(self._codec.decode(kept.partition(BEFORE_TIMERS)[0]))

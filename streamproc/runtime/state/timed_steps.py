@@ -12,8 +12,8 @@ from streamproc.model.identity import Due, first_appearance
 from streamproc.model.records import Message, Outcome
 from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import UNCOUNTED, Continuation, Item, Result
-from streamproc.runtime.core.jobs import Attempt, RecordBatch
+from streamproc.runtime.core.items import UNCOUNTED, UNDECODED, Continuation, Item, Result
+from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.event_time.lateness import Late, LateReporter, late_result
 from streamproc.runtime.event_time.stamps import present, stampers_of
@@ -31,12 +31,9 @@ _NO_CALL: Final = Answers(0, 0, 1)  # It gives a rate limit's token back.
 
 
 class TimedPipeline(KeyedPipeline, KeepsTime):
-    """`on_timer` is the last of its steps. Items pass that by, and timers begin there."""
-
     def __init__(self, node: NodeContext, task: TaskState) -> None:
         super().__init__(node, task)
         self._in_order = node.spec.in_time_order
-        self._timer_step = len(node.plan.node.steps)
         self._has_timers = node.plan.node.on_timer is not None
         self._stampers = stampers_of(node, self.steps[0].input_type)
         self._timekeeper = Timekeeper(node, task, self.manager, self)
@@ -75,19 +72,8 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         finally:
             self._follows_peaks = self._in_order
 
-    async def attempt(self, job: Attempt) -> None:
-        (continuation,) = job.continuations
-        if continuation.step < 0 and not self._begins(continuation):
-            return
-        last = len(self.steps) if continuation.step >= self._timer_step else self._timer_step
-        while continuation.error is None and continuation.step < last:
-            await self.take_step(continuation, job)
-        if continuation.error is None:
-            continuation.step = len(self.steps)
-            self.finish(continuation)
-
     def restore(self, continuation: Continuation) -> None:
-        if continuation.step != self._timer_step:
+        if continuation.step != self.timer_step:
             super().restore(continuation)
 
     def changes_of(self, continuation: Continuation, entries: Readable) -> Changes:
@@ -122,7 +108,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             set_for = [time_of(entry) for entry, value in changes.items() if value and entry[:1] == WINDOW]
             line.watermark.move_to(max(set_for, default=NEVER), FLUSH)
 
-    def _begins(self, continuation: Continuation) -> bool:
+    def begins(self, continuation: Continuation) -> bool:
         """Returns whether it has steps to take. If not, it has ended, failed, or has to wait for a timer."""
         item = continuation.item
         if (line := self._timelines.get(item.partition.id.number)) is None:
@@ -134,7 +120,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         if "due" in item.envelope:
             self._begin_timer(continuation)
         else:
-            self.decode(continuation)
+            self.begin(continuation)
         if continuation.error is None and self._in_order and _ordering_key(message) == _ARRIVALS:
             self._store(continuation, line, watermark)
         elif continuation.error is None and continuation.step < len(self.steps):
@@ -143,7 +129,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             if continuation.error is None and self._has_timers:
                 self._look_at_timers(continuation, line, watermark)
         if continuation.result or continuation.ahead:
-            continuation.go_to(-1, [])
+            continuation.go_to(UNDECODED, [])
             continuation.answers = _NO_CALL
             return False
         return continuation.error is None
@@ -154,7 +140,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             if not self._has_timers:
                 raise ItemError("the key has a timer, and the node has no on_timer any more", code="timer")
             continuation.go_to(
-                self._timer_step, [Timer(**orjson.loads(continuation.item.message.value() or b""))]
+                self.timer_step, [Timer(**orjson.loads(continuation.item.message.value() or b""))]
             )
         except Exception as error:
             continuation.fail(error, "decode")

@@ -12,7 +12,7 @@ from streamproc.model.identity import FIRST_DUE, Due
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.due import DuePartition
-from streamproc.runtime.core.items import Item, Result
+from streamproc.runtime.core.items import PROCESSED, Item, Result
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import BATCH_BYTES, CommitHook
@@ -175,7 +175,9 @@ class Timekeeper(CommitHook):
 
     def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
         if type(batch.partition) is DuePartition:
-            settled: Any = zip(batch.messages[start:stop], batch.results[start:stop], strict=True)
+            ended = zip(batch.ways[start:stop], batch.results[start:stop], strict=True)
+            results = (PROCESSED if way else result for way, result in ended)  # Only a window's has a way.
+            settled: Any = zip(batch.messages[start:stop], results, strict=True)
             self._count(self.timelines[batch.partition.id.number], settled)
 
     def prepare(self) -> None:

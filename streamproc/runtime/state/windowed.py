@@ -11,13 +11,15 @@ from streamproc.model.identity import Due
 from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import UNCOUNTED, Continuation, Item, Result, Write
-from streamproc.runtime.core.jobs import Follower, RecordBatch
+from streamproc.runtime.core.jobs import RecordBatch, Way
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import BATCH_BYTES, Observer, Operator
 from streamproc.runtime.core.spool import gathered_writes, weight_of_writes
 from streamproc.runtime.event_time import routes
 from streamproc.runtime.event_time.lateness import Late, LateReporter, late_result
 from streamproc.runtime.event_time.stamps import present, stampers_of
+from streamproc.runtime.operators.following import Following
+from streamproc.runtime.operators.following_pass import FollowedPass
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.timekeeping import KeepsTime, Timekeeper, Timeline
@@ -30,7 +32,7 @@ from streamproc.windows.watermarks import Mover
 
 _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
 _MOST_CHANGES: Final = 100_000  # In one pass, where an item changes each window that it is in.
-_FOLLOW_SECONDS: Final = 0.2  # Nothing of a pass settles while its outputs go through the stages.
+_FOLLOW_SECONDS: Final = 0.25  # Nothing of a pass settles while its outputs go through the stages.
 
 Out = TypeVar("Out", bound=Outgoing)
 Failure = tuple[BaseException, str]  # With what was being done.
@@ -78,6 +80,7 @@ class WindowedOperator(Operator, KeepsTime, Generic[Out]):
             False: self._longest_pass,
             True: self._longest_pass,
         }  # For input, and for what is due.
+        self._ways: dict[Way, Way] = {}
         self._reporter = LateReporter(node, task)
         self.hooks = [self._manager, self._timekeeper, self._reporter]
 
@@ -136,22 +139,30 @@ class WindowedOperator(Operator, KeepsTime, Generic[Out]):
             return
         is_due = partition is line.due
         go, failure = self._take_until_failure(line, partition, messages[: self._lengths[is_due]])
-        results, last = go.results, None
+        done, last = RecordBatch(partition, batch.messages, batch.dispositions, None), None
         if failure:
-            last = Continuation(Item(partition, messages[len(results)]))
+            last = Continuation(Item(partition, messages[len(go.results)]))
             self._fail(line, last, *failure)
-        if batch.follower:
-            results, stuck = self._follow(batch, batch.follower, results)
-            cut = len(results) < len(go.results)
-            grown = 2 * len(results) + 1 if cut else 2 * self._lengths[is_due]
-            self._lengths[is_due] = min(grown, self._longest_pass)
+        if not isinstance(batch.follower, Following):
+            done.extend(go.results)
+        else:
+            followed, deadline = (
+                FollowedPass(batch.follower, batch, self._ways),
+                self.node.monotonic() + _FOLLOW_SECONDS,
+            )
+            followed.follow(go.results, lambda: not followed.done.results or self.node.monotonic() < deadline)
+            done, count = followed.done, len(followed.done.results)
+            cut = count < len(go.results)
+            self._lengths[is_due] = min(2 * (count if cut else self._lengths[is_due]) + 1, self._longest_pass)
             if cut:
-                if (again := self._split(line, partition, messages[: len(results)], stuck)) is None:
+                if (again := self._split(line, partition, messages[:count], followed.stuck)) is None:
                     return
-                go, last = again, stuck
-        if results:  # The loop takes them all at once.
-            results[-1] = results[-1]._replace(apply=self._applying(line, go, results[-1].apply))
-        batch.extend(results)
+                go, last = again, followed.stuck
+        if done.results:  # The loop takes them all at once.
+            result = done.result_at(-1)
+            done.replace(-1, result._replace(apply=self._applying(line, go, result.apply)))
+        batch.ways += done.ways
+        batch.results += done.results
         batch.failure = last
 
     def note_mover(self, go: Pass, message: Message, time: int) -> None:
@@ -236,26 +247,6 @@ class WindowedOperator(Operator, KeepsTime, Generic[Out]):
         continuation.fail(error, stage)
         if type(due := continuation.item.message) is Due:
             self._describe(line.agenda.store, due)
-
-    def _follow(
-        self, batch: RecordBatch, follower: Follower, results: Sequence[Result]
-    ) -> tuple[list[Result], Continuation | None]:
-        """The results that are final once the stages have had them, and the next item, if it is not."""
-        scratch = RecordBatch(batch.partition, batch.messages, batch.dispositions, None)
-        scratch.sampled, done = batch.sampled, cast("list[Result]", scratch.results)
-        deadline = self.node.monotonic() + _FOLLOW_SECONDS
-        for message, result in zip(batch.messages, results, strict=False):
-            if not result.writes:
-                done.append(result)
-                continue
-            continuation = Continuation(Item(batch.partition, message))
-            continuation.result = result
-            if not follower.follow(scratch, continuation):
-                return done, continuation
-            done.append(continuation.result)
-            if batch.stopped or self.node.monotonic() > deadline:
-                break
-        return done, None
 
     def _split(
         self, line: Timeline, partition: PartitionState, final: Sequence[Message], stuck: Continuation | None
