@@ -42,6 +42,8 @@ class Pipeline(Operator):
         self.shared = node.scope.resources.values()
         self.copy: Callable[[Any], Any] = partial(copied, shared=self.shared)
         self.changes_input = [not only_reads(step.fn) for step in self.steps]
+        key_codecs = (inlet.key_codec for inlet in node.plan.inlets.values())
+        self._quick = {id(codec): node.outputs.quick(MAIN, codec) for codec in key_codecs}
         options = node.plan.resilience
         self.gated = bool(options.breaker or options.rate_limit)
         retries = options.item_retry.max_retries or options.breaker or type(node.plan.policy) is not Policy
@@ -242,11 +244,14 @@ class Pipeline(Operator):
             continuation.result = PROCESSED if continuation.delivered else FILTERED
             return None
         item, emit = continuation.item, self.node.outputs.emit
-        key_codec = self.node.inlets.of(item).key_codec
-        carried = Carried(item.message.key(), continuation.timestamp, item.headers, key_codec)
+        inlet, key, pieces = self.node.inlets.of(item), item.message.key(), continuation.inputs
+        carried = Carried(key, timestamp := continuation.timestamp, item.headers, inlet.key_codec)
         try:
-            if len(pieces := continuation.inputs) == 1:
-                writes: Sequence[Write] = emit(MAIN, pieces[0], carried)
+            if len(pieces) < FEW and not item.headers and Record not in map(type, pieces):
+                quick = self._quick[id(inlet.key_codec)]
+                writes: Sequence[Write] = [write for each in pieces for write in quick(each, key, timestamp)]
+            elif len(pieces) == 1:
+                writes = emit(MAIN, pieces[0], carried)
             else:
                 made = chain.from_iterable(emit(MAIN, piece, carried) for piece in pieces)
                 writes = gathered_writes(made, item.partition.id, item.offset)

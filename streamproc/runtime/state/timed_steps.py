@@ -61,9 +61,11 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         if (timers := KeyTimers.unpack(packed)).of(due.entry[:1]).get(name) != at:
             return {}
         del timers.of(due.entry[:1])[name]
-        return self.logic.write(key, timers.after(state), self.logic.written_at(store, key)) | {
-            due.entry: ABSENT
-        }
+        changes = self.logic.write(key, timers.after(state), self.logic.written_at(store, key))
+        self.expiry.written(
+            next(number for number, each in self.manager.stores.items() if each is store), changes
+        )
+        return changes | {due.entry: ABSENT}
 
     def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
         self._follows_peaks = self._in_order or not batch.partition.items

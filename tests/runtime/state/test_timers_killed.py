@@ -77,3 +77,5 @@ def test_a_timer_that_kills_the_process_is_found_and_dead_lettered(embedded_site
     assert site.status()["work"]["timers"] == {"processed": 19, "dead_lettered": 1}
     (letter,) = site.cli("dlq", "list", "--topology", site.name, "--json").rows
     assert "the process died" in str(letter)
+    site.cli("dlq", "retry", "--topology", site.name, "--id", letter["id"])
+    assert site.finish(file)["count"]["read"] == 40
