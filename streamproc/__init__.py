@@ -28,7 +28,7 @@ from streamproc.telemetry.lineage import Lineage, LineageMismatch, LineageRecord
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Fallback, batch, step, whole_stream
 from streamproc.topology.streams import Stream
-from streamproc.windows.assigners import Session, Sliding, Tumbling, Update, WindowResult
+from streamproc.windows.assigners import Session, Sliding, Tumbling, Update, WindowResult, Within
 from streamproc.windows.joins import Joined
 from streamproc.windows.timers import Timer
 
@@ -79,6 +79,7 @@ __all__ = [
     "Tumbling",
     "Update",
     "WindowResult",
+    "Within",
     "batch",
     "step",
     "whole_stream",

@@ -12,6 +12,7 @@ from streamproc.model.errors import DefinitionError, describe
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec
 from streamproc.windows.assigners import Session, Window
+from streamproc.windows.intervals import IntervalJoin
 from streamproc.windows.joins import Join
 from streamproc.windows.keyed import BEFORE_TIMERS, EMPTY
 from streamproc.windows.layout import (
@@ -86,6 +87,8 @@ def _kind_of(node: NodePlan) -> _Kind:
             return _Steps(spec)
         case AggregateSpec():
             return _Windows(spec, spec.logic.window) if spec.logic.window else _AllTime(spec)
+        case IntervalJoin():
+            return _JoinItems(node, spec)
         case Join():
             return _JoinWindows(node, spec)
     if table := node.layout.details.get("table"):
@@ -140,6 +143,20 @@ class _Windows(NamedTuple):
 
     def together(self, held: Sequence[Held]) -> Any:
         return {each.window: each.value for each in held}
+
+
+class _JoinItems(NamedTuple):
+    node: NodePlan
+    join: IntervalJoin
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        decode = self.node.inlets[self.node.layout.in_topic].codec.decode
+        for side, name in enumerate(SIDES):
+            for item in () if key is None else self.join.items(store, side, key):
+                yield Held(decode(item), side=name)
+
+    def together(self, held: Sequence[Held]) -> Any:
+        return {side: [each.value for each in held if each.side == side] for side in SIDES} if held else {}
 
 
 class _JoinWindows(NamedTuple):

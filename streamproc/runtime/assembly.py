@@ -17,6 +17,7 @@ from streamproc.telemetry import otlp
 from streamproc.topology.chains import shares_thread
 from streamproc.topology.layout import WINDOWED
 from streamproc.topology.state_specs import AggregateSpec, LookupSpec, StateSpec
+from streamproc.windows.intervals import IntervalJoin
 
 if TYPE_CHECKING:
     from streamproc.runtime.event_time.source_time import SourceTime
@@ -101,11 +102,13 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
 
 def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
     from streamproc.runtime.state import aggregating, keyed_steps, lookup, timed_steps
-    from streamproc.runtime.state.joins import in_windows
+    from streamproc.runtime.state.joins import by_interval, in_windows
 
     match node.spec:
         case AggregateSpec():
             return aggregating.Aggregating(node, task, observer)
+        case IntervalJoin():
+            return by_interval.IntervalJoining(node, task, observer)
         case LookupSpec():
             return lookup.Lookup(node, task)
         case StateSpec() if node.layout.keeps_time:

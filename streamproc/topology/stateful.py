@@ -12,6 +12,7 @@ from streamproc.model.clock import Duration
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.resilience import checks
 from streamproc.topology.graph import LATE, Graph, Input, Kind, Node, Port, Timing, UserTopic
+from streamproc.topology.joins import join_logic
 from streamproc.topology.layout import WINDOWED
 from streamproc.topology.options import TRANSFORM_ONLY, NodeKeywords
 from streamproc.topology.state_specs import (
@@ -34,7 +35,7 @@ from streamproc.windows.assigners import (
     milliseconds,
 )
 from streamproc.windows.event_time import EventTime, Extractor
-from streamproc.windows.joins import How, Join, Joined
+from streamproc.windows.joins import How, Joined
 from streamproc.windows.values import StateCodec, annotations_of
 
 if TYPE_CHECKING:
@@ -156,33 +157,26 @@ class StatefulMethods:
         how: How = "inner",
         key: Callable[[Any], Any] | None = None,
         right_key: Callable[[Any], Any] | None = None,
+        ttl: Duration | None = None,
         **options: Unpack[NodeKeywords],
     ) -> "Stream[Joined[Any, Any]]":
-        """Pair the items of two streams that share a key and a window. `right_key` defaults to `key`."""
+        """Pair the items of two streams that share a key. `right_key` defaults to `key`.
+
+        They have to be `Within` some time of each other, or share a fixed window. With `window=None` any
+        two pair, or with `ttl` any two that are less than that apart.
+        """
         with _naming(name):
             if not isinstance(right, StatefulMethods) or right._graph is not self._graph:
                 raise DefinitionError("join takes a stream of the same topology; for a table, use lookup")
-            window = as_window(window)
-            if isinstance(window, Session):
-                raise DefinitionError("a join needs Tumbling or Sliding windows, not sessions")
-            checks.one_of(How)(how, "how")
+            logic, timing, shape = join_logic(window, how, ttl)
             _check_function(key, "key", ("item",), optional=True)
             _check_function(right_key, "right_key", ("item",), optional=True)
         inputs = [
             stream._keyed(f"{name}-{side}", by, side, stream._value_type, options)
             for stream, by, side in zip((self, right), (key, right_key or key), SIDES, strict=True)
         ]
-        details = {"window": str(window), "how": how}
-        node = Node(
-            name,
-            "join",
-            inputs,
-            options,
-            spec=Join(window, how),
-            stateful=True,
-            timing=Timing(window, leads_by=window.last_end(0)),
-            details=details,
-        )
+        details = {"window": shape, "how": how}
+        node = Node(name, "join", inputs, options, spec=logic, stateful=True, timing=timing, details=details)
         return self._stream(self._graph.add(node), Joined[Any, Any])
 
     def lookup(

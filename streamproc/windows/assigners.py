@@ -4,6 +4,7 @@ Users give seconds. Inside, times are whole milliseconds since the Unix epoch, a
 """
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, Final, Generic, TypeVar
 
 from streamproc.model.clock import Duration, seconds
@@ -80,7 +81,7 @@ class Tumbling(Aligned):
         object.__setattr__(self, "slide_ms", self.size_ms)
 
     def __str__(self) -> str:
-        return f"Tumbling({_shown(self.size_ms)})"
+        return f"Tumbling({shown_seconds(self.size_ms)})"
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Sliding(Aligned):
             )
 
     def __str__(self) -> str:
-        return f"Sliding({_shown(self.size_ms)}, {_shown(self.slide_ms)})"
+        return f"Sliding({shown_seconds(self.size_ms)}, {shown_seconds(self.slide_ms)})"
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,32 @@ class Session:
         return time + self.gap_ms
 
     def __str__(self) -> str:
-        return f"Session({_shown(self.gap_ms)})"
+        return f"Session({shown_seconds(self.gap_ms)})"
+
+
+@dataclass(frozen=True)
+class Within:
+    """For a join: a right item pairs with a left one from `before` earlier to `after` later, both included.
+
+    Either may be negative, so `Within(-1, 2)` is from 1 s to 2 s after the left item.
+    """
+
+    before: Duration = field(compare=False)
+    after: Duration = field(compare=False)
+    before_ms: int = field(init=False, repr=False)
+    after_ms: int = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "before_ms", _signed_milliseconds(self.before, "Within before"))
+        object.__setattr__(self, "after_ms", _signed_milliseconds(self.after, "Within after"))
+        if self.before_ms + self.after_ms < 0:
+            raise DefinitionError(
+                f"{self} is empty: items pair if left - before <= right <= left + after, "
+                "so before + after must be zero or more"
+            )
+
+    def __str__(self) -> str:
+        return f"Within({shown_seconds(self.before_ms)}, {shown_seconds(self.after_ms)})"
 
 
 @dataclass(frozen=True)
@@ -147,6 +173,10 @@ def as_window(spec: object) -> Window:
     """One of our windows, or the same as Faust's `TumblingWindow` or `HoppingWindow`."""
     if isinstance(spec, Window):
         return spec
+    if isinstance(spec, Within):
+        raise DefinitionError(
+            f"{spec} is for joins; use Tumbling(size), Sliding(size, slide) or Session(gap)"
+        )
     if not isinstance(spec, type) and hasattr(spec, "size") and hasattr(spec, "step"):
         return Tumbling(spec.size) if spec.size == spec.step else Sliding(spec.size, spec.step)
     if hasattr(spec, "before") and hasattr(spec, "after"):
@@ -158,5 +188,12 @@ def as_window(spec: object) -> Window:
     )
 
 
-def _shown(ms: int) -> str:
+def _signed_milliseconds(duration: Duration, name: str) -> int:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if isinstance(value, int | float) and value < 0:
+        return -milliseconds(-value, name)
+    return milliseconds(duration, name)
+
+
+def shown_seconds(ms: int) -> str:
     return f"{ms / 1000:.3f}".rstrip("0").rstrip(".")

@@ -189,8 +189,10 @@ class Observer(Protocol):
     def entered(self, writes: Sequence[Write]) -> Sequence[Write]:
         """On the loop: a source's record is about to be written to these topics."""
 
-    def timed(self, partition: PartitionState, message: Message, time: int, watermark: int) -> None:
-        """In the executor: an aggregate or a join has read an item's event time."""
+    def timed(
+        self, partition: PartitionState, message: Message, time: int, watermark: int, entry: bytes = b""
+    ) -> None:
+        """In the executor: an aggregate or a join has read an item's event time, and kept it in `entry`."""
 
     def refused(self) -> None:
         """On its listener's thread: an `Http` source has turned a request away."""

@@ -48,8 +48,8 @@ class Contributions:
         self._window = node.spec.window if node.kind == "join" else node.spec.logic.window
         self._postpones = node.kind == "aggregate" and bool(node.spec.update_interval)
         self.is_join = node.kind == "join"
-        # By offset, the event time of each item in the executor, and the watermark that it met.
-        self.times: dict[PartitionState, dict[int, tuple[int, int]]] = {}
+        # By offset, the event time of each item in the executor, the watermark that it met, and its entry.
+        self.times: dict[PartitionState, dict[int, tuple[int, int, bytes]]] = {}
 
     def add(self, item: Item, id: str) -> None:
         store, key = self._store_of(item.partition), item.message.key()
@@ -105,7 +105,7 @@ class Contributions:
         return self._recorder.made(id, "emitted", facts, writes) if writes else writes
 
     def _windows_of(self, partition: PartitionState, message: Message) -> tuple[int, Sequence[int]]:
-        time, watermark = self.times[partition][message.offset()]
+        time, watermark, _ = self.times[partition][message.offset()]
         return time, self._window.open_ends(time, watermark) if isinstance(self._window, Aligned) else ()
 
 

@@ -14,12 +14,15 @@ from streamproc.runtime.core.items import Item, Result, Write, in_turn
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
+from streamproc.runtime.observe.contributions import Contributions
 from streamproc.runtime.observe.destination import destination
+from streamproc.runtime.observe.interval_partners import IntervalPartners
 from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
 from streamproc.telemetry import otlp
 from streamproc.topology.layout import WINDOWED
+from streamproc.windows.intervals import IntervalJoin
 from streamproc.windows.layout import Entries, Overlay
 
 if TYPE_CHECKING:
@@ -51,11 +54,10 @@ class SampledItems(CommitHook):
         self._picks: WeakKeyDictionary[RecordBatch, _Picks] = WeakKeyDictionary()
         self._origins = Origins(node, recorder, spans)
         self._refused = self._told = 0
-        self._contributions = None
+        self._contributions: Contributions | IntervalPartners | None = None
         if recorder and node.kind in WINDOWED:
-            from streamproc.runtime.observe.contributions import Contributions
-
-            self._contributions = Contributions(node, recorder, lambda partition: self.store_of(partition))
+            kind = IntervalPartners if isinstance(node.spec, IntervalJoin) else Contributions
+            self._contributions = kind(node, recorder, lambda partition: self.store_of(partition))
 
     # In the executor.
 
@@ -120,10 +122,12 @@ class SampledItems(CommitHook):
         visit.contributors = contributors
         self._visits.get(item.partition, {})[item.offset] = visit
 
-    def timed(self, partition: PartitionState, message: Message, time: int, watermark: int) -> None:
+    def timed(
+        self, partition: PartitionState, message: Message, time: int, watermark: int, entry: bytes = b""
+    ) -> None:
         """An aggregate or a join has read an item's event time."""
         if self._contributions and (times := self._contributions.times.get(partition)) is not None:
-            times[message.offset()] = time, watermark
+            times[message.offset()] = time, watermark, entry
 
     def refused(self) -> None:
         """An `Http` source has turned a request away. On its listener's thread."""
