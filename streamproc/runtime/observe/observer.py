@@ -183,8 +183,10 @@ class SampledItems(CommitHook):
         for index in sorted(indexes):
             self.visit(item := Item(batch.partition, batch.messages[index]), picks)
             batch.replace(index, self._leave(item, batch.result_at(index)))
-        if self._contributions:
-            self._contributions.times[batch.partition.home].clear()
+        if self._contributions:  # The item after them may be waiting for a stage, and still needs its time.
+            times = self._contributions.times[batch.partition.home]
+            for message in batch.messages[start:stop]:
+                times.pop(message.offset(), None)
 
     def failed(self, item: Item, error: BaseException) -> None:
         """The item fails its node. It stays unsettled."""
