@@ -22,6 +22,7 @@ from streamproc.runtime.task.isolation import Isolation
 from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
+from streamproc.topology.layout import WINDOWED
 
 BATCH_RECORDS: Final = 2000
 # Jobs queued for each slot, so that no slot idles while the loop commits.
@@ -187,6 +188,9 @@ class Dispatcher:
             elif item.offset in partition.refused:
                 self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
             elif fast and self._suits_a_batch(partition, message):
+                break
+            elif fast and partition.key_queues.queues and self._node.kind in WINDOWED:
+                partition.stalled = True  # It could only queue, and then all after it would run one by one.
                 break
             elif schedule.enter(item, now):
                 item.status = Status.READY
