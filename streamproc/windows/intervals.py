@@ -7,12 +7,13 @@ watermark, never from whether a deletion has run yet.
 
 import struct
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Final, NamedTuple
 
 from streamproc.windows import time_index
 from streamproc.windows.assigners import Within, shown_seconds
 from streamproc.windows.joins import KEEPS_UNMATCHED, LEFT, How, Match
-from streamproc.windows.layout import BY_TIME, DEADLINE, LASTING, WINDOW, Changes, Entries, Readable
+from streamproc.windows.layout import BY_TIME, DEADLINE, LASTING, WINDOW, Changes, Entries, Overlay, Readable
 from streamproc.windows.watermarks import NEVER
 
 # An item's value begins with one of these.
@@ -54,13 +55,12 @@ class IntervalJoin:
             self.window or (f"all time with ttl={shown_seconds(self.ttl)}" if self.ttl else "all time")
         )
 
-    def partner_span(self, side: int, time: int, watermark: int) -> tuple[int, int]:
+    def partner_span(self, time: int, watermark: int) -> tuple[int, int]:
         """The first and the last time in the places of an item's partners."""
-        lifetime = self.lifetime[1 - side]
-        first, last = time - self.reach[1 - side] + lifetime, time + self.reach[side] + lifetime
         if self.letter == LASTING:
-            return 0, last
-        return first if first > watermark else watermark + 1, last
+            return 0, _FOR_EVER
+        # A place's time lies just beyond its item's reach, so those after `time` still reach it.
+        return (time if time > watermark else watermark) + 1, time + self.reach[0] + self.reach[1] + 1
 
     def stored_in(self, entry: bytes) -> Stored:
         side, place = entry[_SIDE_AT], entry[1:_SIDE_AT]
@@ -86,25 +86,26 @@ class IntervalJoin:
         return max(watermark - self.delay, NEVER)
 
 
+class _Side(time_index.Cursor):
+    """One side of one key, for the length of a draft."""
+
+    __slots__ = ("items", "suffix")
+
+    def __init__(self, entries: Entries, side: int, key: bytes) -> None:
+        super().__init__(entries, index_of(BY_TIME, side, key))
+        self.suffix = _SIDE_BYTES[side] + key  # Of its items' entries.
+        self.items: dict[bytes, tuple[int, bytes]] = {}  # By place, those that have paired, with their times.
+
+
 class IntervalDraft:
-    """Some items' changes, at one watermark. It asks the store for no entry twice, long searches apart."""
+    """Some items' changes, at one watermark. After an exception it is spoilt."""
 
     def __init__(self, join: IntervalJoin, entries: Readable, watermark: int) -> None:
-        self.changes: Changes = {}
         self.entry = b""  # That of the latest item, if it was stored.
         self._join = join
         self._watermark = watermark
-        self._read = entries.get
-        self._known: Changes = {}  # What has been read or changed.
-
-    def get(self, key: bytes) -> bytes:
-        value = self._known.get(key)
-        if value is None:
-            value = self._known[key] = self._read(key)
-        return value
-
-    def put(self, key: bytes, value: bytes) -> None:
-        self._known[key] = self.changes[key] = value
+        self._entries = Overlay(entries)
+        self._keys: dict[bytes, tuple[_Side, _Side]] = {}
 
     def add(self, side: int, key: bytes | None, time: int, item: bytes) -> Iterable[Match] | None:
         """What the item brings out, or `None` if it is late. Use an iterator up before the next call."""
@@ -113,41 +114,48 @@ class IntervalDraft:
             return None
         if key is None:
             return [_alone(None, time, side, item)] if join.keeps[side] else []
-        first, last = join.partner_span(side, time, watermark)
-        places = time_index.between(self, index_of(BY_TIME, 1 - side, key), first, last)
-        matches: Iterable[Match]
-        if type(places) is list:
-            matches = [self._pair(side, key, time, item, place, True) for place in places] if places else []
-        elif head := next(places := iter(places), None):
-            matches = self._pairs(side, key, time, item, head, places)
-        else:
-            matches = []
+        if (sides := self._keys.get(key)) is None:
+            sides = self._keys[key] = _Side(self._entries, 0, key), _Side(self._entries, 1, key)
+        own, other = sides[side], sides[1 - side]
+        first, last = join.partner_span(time, watermark)
+        places = other.between(first, last)
+        matches: Iterable[Match] = []
+        if type(places) is not list:
+            if head := next(rest := iter(places), None):
+                matches = self._many(side, key, time, item, other, chain([head], rest))
+        elif places:
+            matches, known = (few := []), other.items
+            for place in places:
+                if (partner := known.get(place)) is None:
+                    partner = known[place] = self._claim(1 - side, other, place)
+                few.append(_pair(side, key, time, item, partner))
         owed, due = join.keeps[side] and not matches, time + join.lifetime[side]
         if due > watermark or join.letter == LASTING:
-            place = time_index.add(self, index_of(BY_TIME, side, key), due)
-            self.entry = join.entry_at(place, side, key)
-            self.put(self.entry, (_OWED if owed else _PLAIN) + item)
+            self.entry = entry = join.letter + own.add(due) + own.suffix
+            self._entries.changes[entry] = (_OWED if owed else _PLAIN) + item
         elif owed:
             return [_alone(key, time, side, item)]
         return matches
 
-    def _pairs(
-        self, side: int, key: bytes, time: int, item: bytes, head: bytes, rest: Iterable[bytes]
-    ) -> Iterator[Match]:
-        yield self._pair(side, key, time, item, head, True)
-        for place in rest:
-            yield self._pair(side, key, time, item, place, False)
+    def changes(self) -> Changes:
+        for left, right in self._keys.values():
+            left.save()
+            right.save()
+        return self._entries.changes
 
-    def _pair(self, side: int, key: bytes, time: int, item: bytes, place: bytes, remember: bool) -> Match:
-        join = self._join
-        entry = join.entry_at(place, 1 - side, key)
-        stored = self.get(entry) if remember else self._known.get(entry) or self._read(entry)
-        other = stored[1:]
+    def _many(
+        self, side: int, key: bytes, time: int, item: bytes, other: _Side, places: Iterable[bytes]
+    ) -> Iterator[Match]:
+        """There may be more partners than memory holds, so they are read one by one."""
+        return (_pair(side, key, time, item, self._claim(1 - side, other, place)) for place in places)
+
+    def _claim(self, side: int, of: _Side, place: bytes) -> tuple[int, bytes]:
+        """A stored item's time and bytes. From now on it counts as matched."""
+        stored = self._entries.get(entry := self._join.letter + place + of.suffix)
+        item = stored[1:]
         if stored.startswith(_OWED):
-            self.put(entry, _PLAIN + other)
-        if (other_time := time_index.time_in(place) - join.lifetime[1 - side]) > time:
-            time = other_time
-        return Match(key, time, item, other) if side == LEFT else Match(key, time, other, item)
+            self._entries.put(entry, _PLAIN + item)
+        return time_index.time_in(place) - self._join.lifetime[side], item
 
 
 def index_of(letter: bytes, side: int, key: bytes) -> bytes:
@@ -156,3 +164,9 @@ def index_of(letter: bytes, side: int, key: bytes) -> bytes:
 
 def _alone(key: bytes | None, time: int, side: int, item: bytes) -> Match:
     return Match(key, time, item, None) if side == LEFT else Match(key, time, None, item)
+
+
+def _pair(side: int, key: bytes, time: int, item: bytes, partner: tuple[int, bytes]) -> Match:
+    its_time, other = partner
+    later = its_time if its_time > time else time
+    return Match(key, later, item, other) if side == LEFT else Match(key, later, other, item)

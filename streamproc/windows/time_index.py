@@ -9,7 +9,7 @@ deleted when they are empty and never merged, as items leave in order of time.
 """
 
 import struct
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Final
 
@@ -20,6 +20,64 @@ _SIZE: Final = PLACE.size
 _LAST_NUMBER: Final = 2**32 - 1
 _LEAF: Final = b"\0"
 _FULL = 1 + 64 * _SIZE  # A node is written whole whenever it changes.
+_BEYOND_ALL: Final = b"\xff" * _SIZE
+_UNPACKERS: Final = [struct.Struct("x" + f"{_SIZE}s" * count).unpack for count in range(65)]
+
+
+class Cursor:
+    """For many calls on one index. It keeps the leaf that it last added to as a list, until `save`."""
+
+    __slots__ = ("_changed", "_entries", "_high", "_index", "_low", "_name", "_places")
+
+    def __init__(self, entries: Entries, index: bytes) -> None:
+        self._entries, self._index, self._changed = entries, index, False
+        self._open(None)
+
+    def add(self, time: int) -> bytes:
+        """As the function `add`."""
+        if not self._low <= (last := PLACE.pack(time, _LAST_NUMBER)) < self._high:
+            self._open(last)
+        places = self._places
+        if last < self._low or len(places) * _SIZE >= _FULL - 1:  # The nodes above have to change.
+            self.save()
+            place = add(self._entries, self._index, time)
+            self._open(place)
+            return place
+        at, place = bisect_right(places, last), PLACE.pack(time, 0)
+        if at and places[at - 1] >= place:
+            place = PLACE.pack(time, PLACE.unpack(places[at - 1])[1] + 1)
+        places.insert(at, place)
+        self._changed = True
+        return place
+
+    def between(self, first: int, last: int) -> Iterable[bytes]:
+        """As the function `between`."""
+        if self._name is not self._index:
+            self.save()
+            return between(self._entries, self._index, first, last)
+        if not (places := self._places) or last < first:
+            return []
+        low, high = PLACE.pack(first, 0), PLACE.pack(last, _LAST_NUMBER)
+        return places[bisect_left(places, low) : bisect_right(places, high)]
+
+    def save(self) -> None:
+        if self._changed:
+            self._entries.put(self._name, _LEAF + b"".join(self._places))
+            self._changed = False
+
+    def _open(self, place: bytes | None) -> None:
+        """The leaf for that place. With none, only a root that is a leaf."""
+        self.save()
+        name, low, high = self._index, b"", _BEYOND_ALL
+        node = self._entries.get(name) or _LEAF
+        while node[0] and place:
+            at = max(_after(node, place) - _SIZE, 1)
+            low, high = node[at : at + _SIZE], node[at + _SIZE : at + 2 * _SIZE] or high
+            node = self._entries.get(name := _child(self._index, node, at))
+        if node[0]:
+            name, high, node = b"", b"", _LEAF
+        self._name, self._low, self._high = name, low, high
+        self._places: list[bytes] = list(_UNPACKERS[len(node) // _SIZE](node))
 
 
 def add(entries: Entries, index: bytes, time: int, number: int | None = None) -> bytes:
@@ -98,8 +156,6 @@ def _walk(entries: Readable, index: bytes, node: bytes, low: bytes, high: bytes)
 
 
 def _in_leaf(leaf: bytes, low: bytes, high: bytes) -> list[bytes]:
-    if len(leaf) == 1 + _SIZE:
-        return [place] if low < (place := leaf[1:]) <= high else []
     return [leaf[at : at + _SIZE] for at in range(_after(leaf, low), _after(leaf, high), _SIZE)]
 
 

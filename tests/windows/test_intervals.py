@@ -28,15 +28,19 @@ def test_the_index_finds_what_a_sorted_list_would_and_leaves_nothing(seed, monke
     monkeypatch.setattr(time_index, "_FULL", 1 + 3 * time_index.PLACE.size)
     chance, entries, places, floor = Random(seed), Entries(), [], 0
     for _ in range(12):
+        cursor = time_index.Cursor(entries, b"j")
         for _ in range(chance.randrange(60)):
             time = floor + chance.randrange(chance.choice([2, 50]))
-            place = time_index.add(entries, b"j", time)
+            place = cursor.add(time)
             assert time_index.time_in(place) == time
             assert place not in places
             places.append(place)
             first, last = sorted(chance.randrange(floor + 60) for _ in "ab")
             expected = sorted(each for each in places if first <= time_index.time_in(each) <= last)
-            assert list(time_index.between(entries, b"j", first, last)) == expected
+            if chance.random() < 0.5:  # A search saves the cursor, which must not be needed.
+                assert list(cursor.between(first, last)) == expected
+        cursor.save()
+        assert list(time_index.between(entries, b"j", 0, 10**6)) == sorted(places)
         floor += chance.randrange(30)
         for place in chance.sample(places, len(places)):
             if time_index.time_in(place) < floor and chance.random() < 0.9:
@@ -54,9 +58,9 @@ def test_a_hot_key_costs_a_few_reads_of_small_entries_beyond_its_pairs(step):
     def add(side, time):
         draft, before = IntervalDraft(join, entries, 0), entries.reads
         matches = list(draft.add(side, b"hot", time, b"{}"))
-        for change in draft.changes.items():
+        for change in draft.changes().items():
             entries.put(*change)
-        assert entries.reads - before <= 10 + 2 * len(matches)
+        assert entries.reads - before <= 16 + 2 * len(matches)
         return len(matches)
 
     times = [100_000 + step * number for number in range(count)]

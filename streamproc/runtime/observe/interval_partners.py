@@ -44,7 +44,7 @@ class IntervalPartners:
             return []
         store, (time, watermark, _) = self._store_of(item.partition), self.times[item.partition][item.offset]
         side, join = SIDES.index(item.envelope["side"]), self._join
-        span = join.partner_span(side, time, watermark)
+        span = join.partner_span(time, watermark)
         places = islice(time_index.between(store, index_of(LINEAGE, 1 - side, key), *span), MOST_CONTRIBUTORS)
         ids = (store.get(LINEAGE + join.entry_at(place, 1 - side, key)).decode() for place in places)
         return list(dict.fromkeys(ids))

@@ -1,6 +1,6 @@
 """The operator of a join with `Within`, or without a window."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Final
 
@@ -39,6 +39,7 @@ class IntervalJoining(WindowedOperator[Match]):
         partition, observer, watermark, append = go.partition, self.observer, go.watermark, go.results.append
         decode = for_batch(self.decoders[self._topic], messages) if self._is_json else self._pairs.decode
         time_of, side_of = self.stampers[self._topic].time_of, _PLAIN_SIDES.get
+        writes_of, processed = self._pairs.writes, Outcome.PROCESSED
         draft, weight = IntervalDraft(self._logic, go.entries, watermark), 0
         for message in messages:
             go.stage = "decode"
@@ -70,10 +71,15 @@ class IntervalJoining(WindowedOperator[Match]):
             elif not matches:
                 append(PROCESSED)
             else:
-                append(Result(Outcome.PROCESSED, writes := self._writes(go, message, matches)))
+                if type(matches) is list and len(matches) == 1:
+                    writes: Sequence[Write] = writes_of(matches[0])
+                else:
+                    made = chain.from_iterable(map(writes_of, matches))
+                    writes = gathered_writes(made, partition.id, message.offset())
+                append(Result(processed, writes))
                 if (weight := weight + weight_of_writes(writes)) > BATCH_BYTES:
                     break
-        go.changes = draft.changes
+        go.changes = draft.changes()
 
     def take_out(self, entries: Entries, entry: bytes, stored: bytes) -> list[Match]:
         return self._logic.close(entry, stored, entries)
@@ -83,9 +89,3 @@ class IntervalJoining(WindowedOperator[Match]):
 
     def emit(self, outgoing: Match, watermark: int) -> list[Write]:
         return self._pairs.writes(outgoing)
-
-    def _writes(self, go: Pass, message: Message, matches: Iterable[Match]) -> Sequence[Write]:
-        if type(matches) is list and len(matches) == 1:
-            return self._pairs.writes(matches[0])
-        made = chain.from_iterable(map(self._pairs.writes, matches))
-        return gathered_writes(made, go.partition.id, message.offset())
