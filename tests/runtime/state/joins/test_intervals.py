@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from streamproc import DefinitionError, Joined, Lineage, Record, Session, Topology, Tumbling, Within
+from streamproc.runtime.state.joins.by_interval import IntervalJoining
 from streamproc.testing import Driver
 from tests.runtime.state.joins.interval_support import entries, joining, pairs
 from tests.runtime.state.support import count, event, timed
@@ -139,6 +140,47 @@ def test_items_keep_every_digit_and_reach_a_typed_step_as_its_types():
         driver.flush()
         assert values(driver, "totals") == [[10**30 + 1, 2], [5, None]]
         assert [row["key"] for row in values(driver)] == ["k", 'a "key"']
+
+
+def test_items_in_another_codec_than_json_pair_too():
+    app = Topology("t")
+    left, right = (app.topic(side, codec="text") for side in ("left", "right"))
+    left.join("join", right, window=None, codec="text").to_topic("out")
+    with Driver(app) as driver:
+        driver.send("left", "not JSON", key="k")
+        driver.send("right", "", key="k")
+        assert values(driver) == [{"key": "k", "left": "not JSON", "right": ""}]
+
+
+def test_an_item_that_is_no_json_fails_alone_and_never_reaches_a_pair():
+    app = Topology("t", on_item_failure="skip")
+    app.topic("left").join("join", app.topic("right"), window=None).to_topic("out")
+    with Driver(app) as driver:
+        driver.send("left", b'1, "right": 2', b"{\n}", key="k")
+        driver.send("right", 3, key="k")
+        assert values(driver) == [{"key": "k", "left": {}, "right": 3}]
+
+
+def test_a_chained_join_goes_back_to_whole_batches_after_an_item_with_many_pairs(monkeypatch):
+    monkeypatch.setattr(IntervalJoining, "process", lambda *_: pytest.fail("an item ran by itself"))
+    app, joined = joining(None, topology={"chain": True})
+    joined.transform("behind", same).to_topic("passed")
+    with Driver(app) as driver:
+        driver.send("left", *map(event, range(300)))
+        driver.send("right", event(1), *(event(1, f"other{n}") for n in range(50)))
+        assert len(values(driver, "passed")) == 300
+        assert outcomes(driver, "join") == {"processed": 351}
+
+
+def test_an_item_that_was_stored_by_an_inner_join_never_comes_out_unmatched():
+    with Driver(joining(Within(5, 5))[0]) as driver, Driver(joining(Within(5, 5), "left")[0]) as changed:
+        driver.send("left", event(1))
+        driver.send("right", event(1))
+        driver._plan = changed._plan
+        driver.crash()
+        driver.send("left", event(2, "alone"))
+        driver.flush()
+        assert pairs(driver) == [(1, 1), (2, -1)]
 
 
 def test_a_stream_joins_with_itself():

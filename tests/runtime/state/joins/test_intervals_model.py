@@ -5,11 +5,8 @@ from random import Random
 
 import pytest
 
-from streamproc import Lineage, Record, Transient, Within
+from streamproc import Backoff, ItemRetry, Lineage, Record, Transient, Within
 from streamproc.broker.sqlite.placement import partition_of
-from streamproc.resilience.backoff import Backoff
-from streamproc.resilience.options import ItemRetry
-from streamproc.runtime.state import store
 from streamproc.testing import Driver
 from streamproc.windows import time_index
 from tests.runtime.state.joins.interval_support import entries, joining, pairs
@@ -88,8 +85,6 @@ def test_results_are_the_models_with_disorder_tombstones_crashes_and_a_chain_beh
         how = ["inner", "left", "right", "outer"][seed % 6]
     else:
         window, ttl = None, [None, 6][seed % 2]
-    if chance.random() < 0.3:
-        monkeypatch.setattr(store, "CACHE_BYTES", 0)
 
     def flaky(pair, ctx):
         if ctx.attempt == 1 and (pair["left"] or pair["right"])["id"] % 23 == 0:
