@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 
 from streamproc import DefinitionError, Joined, Lineage, Record, Session, Topology, Tumbling, Within
+from streamproc.connectors.codecs import JsonCodec
 from streamproc.runtime.state.joins.by_interval import IntervalJoining
 from streamproc.testing import Driver
 from tests.runtime.state.joins.interval_support import entries, joining, pairs
@@ -106,13 +107,29 @@ def test_a_pair_that_is_too_large_fails_its_second_item_and_leaves_the_first_unm
         assert outcomes(driver, "join") == {"processed": 1, "skipped": 1}
 
 
-def test_an_unmatched_item_that_cannot_be_written_is_dead_lettered_and_leaves_no_state():
+class Breakable(JsonCodec):
+    broken = True
+
+    def encode(self, value):
+        if self.broken:
+            raise ValueError("broken")
+        return super().encode(value)
+
+
+def test_a_pair_and_an_unmatched_item_that_cannot_be_written_are_dead_lettered_and_can_be_retried():
     app, joined = joining(Within(0, 5), "left", on_item_failure="dead_letter")
-    joined.to_topic("text", codec="text")
+    joined.to_topic("fragile", codec=(codec := Breakable()))
     with Driver(app) as driver:
-        driver.send("left", event(1))
+        driver.send("left", event(1, "alone"), event(10))
+        driver.send("right", event(10))
+        letters = driver.dead_letters("join")
+        assert (len(letters), driver.state("join", "alone")) == (2, {})
+        codec.broken = False
+        driver._producer.write("t.join.in", [letter.retry_row() for letter in letters])
+        driver._producer.commit()
+        driver.advance()
         driver.flush()
-        assert (len(driver.dead_letters("join")), entries(driver)) == (1, [])
+        assert (pairs(driver, topic="fragile"), entries(driver)) == ([(1, -1), (10, 10)], [])
 
 
 def test_an_item_with_many_partners_gets_each_once():
