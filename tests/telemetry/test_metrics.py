@@ -137,3 +137,10 @@ def test_prometheus_scrapes_the_worker_answers_every_query_and_raises_the_alert(
                 query(expression)
         finally:
             server.kill()
+
+
+def test_closed_windows_are_counted_apart_from_items(port):
+    wait_until(
+        lambda: metric(port, "streamproc_timers_total", node="sum", outcome="processed") == 9, 60, "windows"
+    )
+    assert metric(port, "streamproc_items_total", node="sum") == 100
