@@ -20,6 +20,8 @@ VERSION: Final = 1
 #   unreadable  why a source could not parse this row; reading it is an item failure
 #   side        which input of a join the record belongs to
 #   key         an aggregate's key as it was written, in Latin-1, if the record has its canonical spelling
+#   subscriber, claim, answer, too_large
+#               between the nodes of a table join; see runtime/state/joins/tables/foreign_key.py
 #   mark        a watermark or the end of input; such a record is no item
 #   stage       of an item in a chain's stage: {"ordinal", "timestamp"}, for its dead letter to keep
 #   due         of a timer or a window, for its dead letter to keep: {"id"}, and what it takes to run it again

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from streamproc.connectors.values.keys import canonical
 from streamproc.model.errors import DefinitionError, describe
 from streamproc.topology.node_plan import NodePlan
-from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec
+from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec, TableJoinSpec
 from streamproc.windows.assigners import Session, Window
 from streamproc.windows.intervals import IntervalJoin
 from streamproc.windows.joins import Join
@@ -21,10 +21,12 @@ from streamproc.windows.layout import (
     TIME_BYTES,
     WINDOW,
     WINDOWS_END,
+    Overlay,
     Readable,
     pack_key,
     time_of,
 )
+from streamproc.windows.table_join import Claims, Matches, References, Rows
 
 Bounds = tuple[float, float]  # A window's start and end, in epoch seconds.
 
@@ -89,6 +91,8 @@ def _kind_of(node: NodePlan) -> _Kind:
             return _Windows(spec, spec.logic.window) if spec.logic.window else _AllTime(spec)
         case IntervalJoin():
             return _JoinItems(node, spec)
+        case TableJoinSpec():
+            return _TableJoin(node, spec)
         case Join():
             return _JoinWindows(node, spec)
     if table := node.layout.details.get("table"):
@@ -176,3 +180,36 @@ class _JoinWindows(NamedTuple):
         for each in held:
             windows.setdefault(each.window, {side: [] for side in SIDES})[each.side].append(each.value)
         return windows
+
+
+class _TableJoin(NamedTuple):
+    node: NodePlan
+    spec: TableJoinSpec
+
+    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+        if key is not None and (facts := dict(self._facts(Overlay(store), key))):
+            yield Held(facts)
+
+    def together(self, held: Sequence[Held]) -> Any:
+        return held[0].value if held else {}
+
+    def _facts(self, entries: Overlay, key: bytes) -> Iterator[tuple[str, Any]]:
+        """The other table's keys are shown as text, as this node does not know their codec."""
+        decode, part = self.node.inlets[self.node.layout.in_topic].codec.decode, self.spec.part
+        if part == "rows":
+            rows = zip(SIDES, Rows(entries).of(key), strict=True)
+            yield from ((side, decode(row)) for side, row in rows if row is not None)
+        elif part == "subscribe" and (reference := References(entries).of(key)):
+            yield "foreign_key", _text(reference[1])
+        elif part == "match":
+            matches = Matches(entries)
+            if lefts := {_text(each.key): decode(each.row) for each in matches.subscribers(key)}:
+                yield "left", lefts
+            if (right := matches.right(key)) is not None:
+                yield "right", decode(right)
+        elif part == "resolve" and (claim := Claims(entries).of(key))[0] is not None:
+            yield "in_result", claim[1]
+
+
+def _text(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")

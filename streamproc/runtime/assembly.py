@@ -3,7 +3,7 @@
 Features are imported only where they are used, which keeps a worker's start quick.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -16,7 +16,7 @@ from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
 from streamproc.topology.chains import shares_thread
 from streamproc.topology.layout import WINDOWED
-from streamproc.topology.state_specs import AggregateSpec, LookupSpec, StateSpec
+from streamproc.topology.state_specs import AggregateSpec, LookupSpec, StateSpec, TableJoinSpec
 from streamproc.windows.intervals import IntervalJoin
 
 if TYPE_CHECKING:
@@ -111,11 +111,22 @@ def _stateful(node: NodeContext, task: TaskState, observer: Observer | None) -> 
             return by_interval.IntervalJoining(node, task, observer)
         case LookupSpec():
             return lookup.Lookup(node, task)
+        case TableJoinSpec():
+            return _table_join(node, task, observer)
         case StateSpec() if node.layout.keeps_time:
             return timed_steps.TimedPipeline(node, task)
         case StateSpec():
             return keyed_steps.KeyedPipeline(node, task)
     return in_windows.Joining(node, task, observer)
+
+
+def _table_join(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
+    from streamproc.runtime.state.joins.tables.foreign_key import Matching, Resolving, Subscribing
+    from streamproc.runtime.state.joins.tables.same_key import JoiningRows
+
+    parts: dict[str, Callable[[NodeContext, TaskState, Observer | None], Operator]]
+    parts = {"rows": JoiningRows, "subscribe": Subscribing, "match": Matching, "resolve": Resolving}
+    return parts[node.spec.part](node, task, observer)
 
 
 def _source(

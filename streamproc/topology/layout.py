@@ -11,6 +11,7 @@ CHAINED_TO: Final = "chained_to"
 KEEPS_HOP: Final = "keeps_hop"
 # Of steps with state that go by event time: "ttl", "timers" or "order". Each allows the ones before it.
 TIMED: Final = "timed"
+TABLE_JOIN: Final = "table_join"  # Which of a table join's nodes it is.
 
 WINDOWED: Final = ("aggregate", "join")
 
@@ -64,6 +65,13 @@ class NodeLayout:
     def shape_of_steps(self) -> str:
         """The kind of state that its steps keep, if they do."""
         return _SHAPES_OF_STEPS[{"timers": 1, "order": 2}.get(self.details.get(TIMED, ""), 0)]
+
+    @property
+    def shape_of_table_join(self) -> str:
+        """Rows that `how` left out were never emitted, so it cannot change either."""
+        part = self.details[TABLE_JOIN]
+        by = "the same key" if part == "rows" else f"a foreign key ({part})"
+        return f'a table join by {by} with how="{self.details["how"]}"'
 
     @property
     def in_topic(self) -> str:

@@ -49,6 +49,22 @@ class StateSpec:
     in_time_order: bool = False
 
 
+# The one node of a join by the rows' own keys, and the three of one by a foreign key.
+TableJoinPart = Literal["rows", "subscribe", "match", "resolve"]
+
+
+@dataclass(frozen=True)
+class TableJoinSpec:
+    part: TableJoinPart
+    join: str  # The name that the user gave, which the last node has.
+    keeps_unmatched: bool
+    foreign_key: Function | None
+
+    @property
+    def is_last(self) -> bool:
+        return self.part in ("rows", "resolve")
+
+
 @dataclass(frozen=True)
 class LookupSpec:
     table: Table

@@ -14,8 +14,8 @@ from streamproc.topology import showing
 from streamproc.topology.graph import BRANCH, ERRORS, Graph, Input, Kind, Node, Port, TopicOutput, UserTopic
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import State
-from streamproc.topology.stateful import StatefulMethods
 from streamproc.topology.steps import Step, StepLike, as_step
+from streamproc.topology.table_join import TableJoinMethods
 
 if TYPE_CHECKING:
     from streamproc.topology.signatures import Later, Takes
@@ -32,7 +32,7 @@ class Branches:
     otherwise: str | None
 
 
-class Stream(StatefulMethods, Generic[T]):
+class Stream(TableJoinMethods, Generic[T]):
     """Values on their way from a topic or a node. It may feed any number of nodes."""
 
     def __init__(self, graph: Graph, origin: UserTopic | Port, value_type: Any = Any) -> None:

@@ -1,11 +1,13 @@
 """Follows values through the nodes that pass them on as they are."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, get_args, get_origin
 
 from streamproc.connectors.files import Files
 from streamproc.connectors.http import Http
 from streamproc.topology.graph import ERRORS, LATE, Graph, Input, Node, Port
+from streamproc.topology.state_specs import TableJoinSpec
 from streamproc.windows.joins import Joined
 
 
@@ -15,6 +17,11 @@ def typed_readers(graph: Graph, node: Node, by: Input) -> Iterator[tuple[str, An
         yield node.name, node.steps[0].input_type
     elif node.kind == "aggregate":
         yield node.name, node.spec.item_type
+    elif isinstance(spec := node.spec, TableJoinSpec) and not spec.is_last:
+        if node.timing and spec.part == "subscribe":
+            yield node.name, node.timing.item_type
+        last = next(each for each in graph.nodes[_place(graph, node) :] if each.name == spec.join)
+        yield from typed_readers(graph, last, replace(by, side="right" if spec.part == "match" else "left"))
     else:
         for reader in graph.nodes[_place(graph, node) + 1 :]:
             for each in reader.inputs:

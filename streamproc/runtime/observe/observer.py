@@ -21,7 +21,7 @@ from streamproc.runtime.observe.origins import Origins
 from streamproc.runtime.observe.recorder import Recorder
 from streamproc.runtime.observe.visits import Visit
 from streamproc.telemetry import otlp
-from streamproc.topology.layout import WINDOWED
+from streamproc.topology.layout import TABLE_JOIN, WINDOWED
 from streamproc.windows.intervals import IntervalJoin
 from streamproc.windows.layout import Entries, Overlay
 
@@ -55,7 +55,7 @@ class SampledItems(CommitHook):
         self._origins = Origins(node, recorder, spans)
         self._refused = self._told = 0
         self._contributions: Contributions | IntervalPartners | None = None
-        if recorder and node.kind in WINDOWED:
+        if recorder and node.kind in WINDOWED and TABLE_JOIN not in node.layout.details:
             kind = IntervalPartners if isinstance(node.spec, IntervalJoin) else Contributions
             self._contributions = kind(node, recorder, lambda partition: self.store_of(partition))
 

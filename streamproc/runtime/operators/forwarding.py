@@ -10,7 +10,7 @@ from streamproc.connectors.typed import Decoder, borrowed
 from streamproc.model.copies import only_reads
 from streamproc.model.envelope import seal
 from streamproc.model.errors import CodecUnavailable, DefinitionError, ItemError
-from streamproc.model.records import Outcome, Record
+from streamproc.model.records import CARRIED, Outcome, Record
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.inlets import Decoders
 from streamproc.runtime.core.items import FILTERED, Continuation, Result, Write
@@ -18,6 +18,8 @@ from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.operators.fast_path import FastOperator
 from streamproc.runtime.operators.links import DECODE, ENCODE, ROUTE, Builder, Exit, KeyOf, Link, Stop
 from streamproc.topology.graph import BRANCH, MAIN
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.state_specs import TableJoinSpec
 from streamproc.topology.steps import Function, annotation_of
 from streamproc.topology.streams import Branches
 
@@ -48,7 +50,8 @@ class Forwarding(FastOperator):
         # A re-keying node is part of what the user wrote as one node, so it shares that one's error hop.
         edge = node.plan.edges[MAIN][0] if node.kind == "rekey" else None
         reader = node.services.plan.nodes[edge.reader] if edge and edge.reader else None
-        self._hop_topic = reader.layout.in_topic if reader and reader.node.error_fields else None
+        self._hop_topic = reader.layout.in_topic if reader and _takes_failures(node, reader) else None
+        self._feeds_table = bool(reader and isinstance(reader.node.spec, TableJoinSpec))
 
     def process(self, continuation: Continuation) -> None:
         item, stage = continuation.item, DECODE
@@ -114,7 +117,13 @@ class Forwarding(FastOperator):
         envelope = item.envelope
         if "unreadable" not in envelope:
             envelope = unreadable_envelope(where, problems_by_field(error))
-        row = item.message.value(), item.message.key(), 0, seal(envelope, item.headers)
+        key = item.message.key()
+        if self._feeds_table:  # A corrected retry has to find its row.
+            outlet = self.node.outputs.ports[MAIN][0]
+            envelope = envelope | {"side": outlet.edge.side}
+            with suppress(Exception):
+                key, _ = outlet.address(CARRIED, key, None, self.node.inlets.of(item).key_codec)
+        row = item.message.value(), key, 0, seal(envelope, item.headers)
         with suppress(ItemError):
             self.node.outputs.check(row, self.node.services.record_limits[topic], topic, is_input=True)
             continuation.error, continuation.result = None, Result(Outcome.PROCESSED, [(topic, row)])
@@ -164,3 +173,11 @@ class Forwarding(FastOperator):
         if wanted == inlets.annotation and (alone or only_reads(function)):
             return None
         return inlets.decoders_beside(wanted)
+
+
+def _takes_failures(node: NodeContext, reader: NodePlan) -> bool:
+    """A table join takes dead letters too, as only it can tell whether a later change has replaced one."""
+    if not isinstance(spec := reader.node.spec, TableJoinSpec):
+        return bool(reader.node.error_fields)
+    has_letters = reader.resilience.on_item_failure == "dead_letter" and reader.layout.dead_letter_topic
+    return bool(has_letters or node.services.plan.nodes[spec.join].node.error_fields)
