@@ -31,6 +31,7 @@ _SMALL_LIMITS: Final = {
     "streamproc.runtime.state.manager._TIDY_SECONDS": 1,
     "streamproc.runtime.state.timekeeping._MOST_WAITING": 5,
     "streamproc.runtime.worker.housekeeping._PURGE_SECONDS": 2,
+    "streamproc.windows.table_join.MOST_ANSWERS": 1,
 }
 
 

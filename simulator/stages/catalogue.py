@@ -8,6 +8,7 @@ from simulator.stages.intervals import IntervalJoin
 from simulator.stages.lines import Plain
 from simulator.stages.stage import ItemStage, Stage
 from simulator.stages.state import Aggregate, Count, Join, Lookup
+from simulator.stages.tables import TableJoin
 from simulator.stages.timers import Reminders, Running
 
 # A topology is a row of up to two of these,
@@ -18,6 +19,7 @@ ENDS: Final[list[type[Stage]]] = [
     Aggregate,
     Join,
     IntervalJoin,
+    TableJoin,
     Lookup,
     File,
     Reminders,
