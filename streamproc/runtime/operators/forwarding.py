@@ -120,7 +120,7 @@ class Forwarding(FastOperator):
         key = item.message.key()
         if self._feeds_table:  # A corrected retry has to find its row.
             outlet = self.node.outputs.ports[MAIN][0]
-            envelope = envelope | {"side": outlet.edge.side}
+            envelope = envelope | {"side": outlet.edge.side} if outlet.edge.side else envelope
             with suppress(Exception):
                 key, _ = outlet.address(CARRIED, key, None, self.node.inlets.of(item).key_codec)
         row = item.message.value(), key, 0, seal(envelope, item.headers)

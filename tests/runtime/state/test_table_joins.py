@@ -202,6 +202,17 @@ def test_a_fan_out_goes_on_over_many_commits_and_reaches_each_row_once():
         assert (table(driver), entries(driver)) == ({}, [])
 
 
+def test_status_notes_a_fan_out_while_it_lasts_and_counts_each_output_once():
+    with steps_of(1), Driver(joining()[0]) as driver:
+        driver.send("orders", *orders(20))
+        task, notes = next(task for task in driver._tasks if task.node.name == "view-match"), set()
+        with patch.object(driver, "_check", lambda _: notes.update(task.describe()["notes"])):
+            driver.send("customers", "Ann", key="a")
+        assert "joining changed right rows to their left rows in partition 0" in notes
+        assert not task.describe()["notes"]
+        assert outcomes(driver, "view") == {"processed": 20, "filtered": 20}
+
+
 def test_a_window_behind_waits_for_a_fan_out_that_the_watermark_has_passed():
     app = Topology("t")
     lefts, rights = (app.topic(name, max_out_of_orderness=0) for name in ("orders", "customers"))

@@ -19,7 +19,7 @@ from streamproc.model.envelope import Envelope, seal
 from streamproc.model.errors import ItemError
 from streamproc.model.records import Message, Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import FILTERED, PROCESSED, Item, Result, Write
+from streamproc.runtime.core.items import FILTERED, PROCESSED, UNCOUNTED, Item, Result, Write
 from streamproc.runtime.core.outputs import Outlet
 from streamproc.runtime.core.seams import CommitHook, Observer
 from streamproc.runtime.state.agenda import NO_TIME
@@ -209,7 +209,7 @@ class Resolving(TableOperator[Claims]):
             claim, pair = envelope[_CLAIM], None
             if claim is not None:  # Its last output stands until the answer comes.
                 tables.put(key, claim, in_result=in_result)
-                return PROCESSED
+                return UNCOUNTED
         elif _ANSWER not in envelope:
             raise ItemError("the record was written by no node of the join", code="no_side")
         elif envelope[_ANSWER] != claim:
