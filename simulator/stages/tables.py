@@ -57,9 +57,10 @@ class TableJoin(Stage):
         self, lefts: dict[str, Any], rights: dict[str, Any], last: dict[str, Any], framed: list[str]
     ) -> Iterator[str]:
         """The rows of a key whose change was taken for a poison pill may be out of date."""
-        expected, found = [], []
+        expected: list[Any] = []
+        found: list[Any] = []
         for key, left in lefts.items():
-            foreign = left and (_foreign_key(left) if self.by_foreign_key else key)
+            foreign: Any = left and (_foreign_key(left) if self.by_foreign_key else key)
             if key not in framed and foreign not in framed:
                 if left and (rights.get(foreign) or self.how == "left"):
                     expected.append({"key": key, "left": left, "right": rights.get(foreign)})
