@@ -28,7 +28,7 @@ from streamproc.runtime.core.taps import Taps, records_of
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
-from streamproc.topology.graph import ERRORS, UserTopic
+from streamproc.topology.graph import ERRORS, Graph, UserTopic
 from streamproc.topology.node_plan import Edge
 from streamproc.topology.plan import Plan, make_plan, topic_codecs
 from streamproc.topology.state_specs import LookupSpec, Table
@@ -77,18 +77,13 @@ class Driver:
         self._when_stuck = when_stuck
         self.clock = clock or FakeClock()
         self._patience = seconds(patience, "patience")
-        self._graph = app._graph
-        self._taps = Taps(_on_clock(make_plan(app._graph, context or RunContext()), self.clock))
-        self._plan = self._taps.plan
+        self._context, self._partitions = context or RunContext(), partitions
+        taps = Taps(_on_clock(make_plan(app._graph, self._context), self.clock))
         self._broker = SqliteBroker(None)
         self._fleet = open_fleet(None, None)
         self._producer = self._broker.producer(None)
         self._tasks: list[_Task] = []
-        layout = self._plan.layout
-        inputs = {topic for node in layout.nodes for topic in node.user_topics}
-        inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
-        self._broker.create_topics([TopicSpec(topic, partitions, None, {}) for topic in inputs])
-        self._broker.create_topics(self._taps.topics)
+        self._load(app._graph, taps)
         self._start()
 
     def __enter__(self) -> Self:
@@ -191,19 +186,54 @@ class Driver:
         yield
         self.crash()
 
+    def deploy(self, app: Topology) -> None:
+        """Stop, and go on with other code over the same topics and state.
+
+        Raises `DefinitionError` where a worker would refuse to start, and then the old code runs on.
+        """
+        if app._graph.name != self._graph.name:
+            raise DefinitionError(
+                f'deploy takes other code for topology "{self._graph.name}", not "{app._graph.name}"'
+            )
+        old = self._graph, self._taps
+        taps = Taps(_on_clock(make_plan(app._graph, self._context), self.clock), self._taps)
+        rows = [control.control_row(key, entry) for key, entry in self._rollout.due().items()]
+        self._end(commit=True)
+        self._producer.write(self._plan.layout.control_topic, rows, control.STEERING)
+        self._producer.commit()
+        self._load(app._graph, taps)
+        try:
+            self._prepare()
+        except DefinitionError:
+            self._load(*old)
+            self._start()
+            raise
+        self._settle()
+
     def close(self) -> None:
         self._end(commit=True)
 
+    def _load(self, graph: Graph, taps: Taps) -> None:
+        self._graph, self._taps, self._plan = graph, taps, taps.plan
+        layout = self._plan.layout
+        inputs = {topic for node in layout.nodes for topic in node.user_topics}
+        inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
+        self._broker.create_topics([TopicSpec(topic, self._partitions, None, {}) for topic in inputs])
+        self._broker.create_topics(taps.topics)
+
     def _start(self) -> None:
+        self._prepare()
+        self._settle()
+
+    def _prepare(self) -> None:
         settings = RunSettings()
         nodes = chosen_nodes(self._plan, settings)
-        services, _ = prepare(
+        services, self._rollout = prepare(
             self._plan, settings, self._broker, self._fleet, "driver", None, Shutdown(0, SystemClock())
         )
         limits = self._broker.max_record_bytes([spec.name for spec in self._taps.topics])
         self._services = replace(services, record_limits={**services.record_limits, **limits})
         self._tasks = [_Task(self._services, node) for node in nodes]
-        self._settle()
 
     def _end(self, *, commit: bool) -> None:
         tasks, self._tasks = self._tasks, []

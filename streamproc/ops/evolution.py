@@ -1,7 +1,7 @@
 """Comparing the code's graph with the deployed one, and giving up a node's data."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from streamproc.metadata.deployment import Deployment, dropped_key, fingerprint,
 from streamproc.metadata.holdings import in_words, remembers, unread
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.provision import needed_topics, topic_problems
+from streamproc.metadata.state_classes import StateClasses, classes_key
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.actions import Action, record
 from streamproc.ops.target import Target, control_entries
@@ -37,11 +38,13 @@ def compare(broker: Broker, plan: Plan) -> Comparison:
     layout = plan.layout
     obstacles = list(topic_problems(broker, layout, *needed_topics(broker, layout)))
     steering = control_entries(broker, layout.name)
+    classes, running = StateClasses(plan), bool(steering) and _running(broker, layout.name)
+    obstacles += classes.obstacles(broker, steering, running=running)
     if (deployed := Deployment.of(steering)) is None:
         return Comparison(False, [Change(node.name, "added") for node in layout.nodes], obstacles)
     if deployed.id != fingerprint(layout):
-        obstacles += Obstacles(broker, plan, deployed, steering, running=_running(broker, layout.name))
-    return Comparison(True, list(_changes(broker, deployed, layout)), obstacles)
+        obstacles += Obstacles(broker, plan, deployed, steering, running=running)
+    return Comparison(True, list(_changes(broker, deployed, layout, classes.changes(steering))), obstacles)
 
 
 def find_node(target: Target, name: str) -> NodeLayout:
@@ -82,7 +85,7 @@ def drop(target: Target, node: NodeLayout, by: str) -> str:
     topics = [node.in_topic, node.changelog_topic] if node.has_changelog else [node.in_topic]
     broker.delete(node.group, topics)
     keys = [dropped_key(node.stored_name), control.pause_key(node.stored_name)]
-    keys.append(control.late_key(node.stored_name))
+    keys += [control.late_key(node.stored_name), classes_key(node.stored_name)]
     keys += [key for key in steering if key.startswith(f"ran/{node.stored_name}/")]
     rows = [control_row(key, None) for key in keys if key in steering]
     if retired:
@@ -97,7 +100,9 @@ def _running(broker: Broker, topology: str) -> bool:
     return bool(present_layouts(control_entries(broker, topology, control.WORKERS), time.time()))
 
 
-def _changes(broker: Broker, deployed: Deployment, layout: Layout) -> Iterator[Change]:
+def _changes(
+    broker: Broker, deployed: Deployment, layout: Layout, of_state: Mapping[str, list[str]]
+) -> Iterator[Change]:
     before = {node.stored_name: node for node in deployed.layout.nodes}
     for node in layout.nodes:
         if (old := before.get(node.stored_name)) is None:
@@ -109,6 +114,7 @@ def _changes(broker: Broker, deployed: Deployment, layout: Layout) -> Iterator[C
             for what in was | now
             if was.get(what) != now.get(what)
         ]
+        details += of_state.get(node.name, ())
         if old.name != node.name:
             yield Change(node.name, "renamed", [f'was "{old.name}"', *details])
         else:

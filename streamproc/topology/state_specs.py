@@ -9,6 +9,7 @@ from streamproc.model.clock import Duration
 from streamproc.topology.steps import Function, StepLike
 from streamproc.windows.aggregation import Aggregation
 from streamproc.windows.keyed import KeyedState
+from streamproc.windows.migration import Migrate
 from streamproc.windows.values import StateCodec
 
 SIDES: Final = ("left", "right")
@@ -22,6 +23,8 @@ class State:
     types: Sequence[type] = ()  # The classes of your own that it holds.
     on_timer: StepLike | None = None  # Called with each `Timer` that fires, as a step is with a value.
     ttl_time: Literal["clock", "event"] = "clock"
+    version: int = 1
+    migrate: Migrate | None = None  # `(old, version)` to the new `ctx.state`, for an earlier version's.
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class AggregateSpec:
     result: Function | None = None
     # `None` for final results alone. Else the least time between a key's updates, in milliseconds.
     update_interval: int | None = None
+    held: frozenset[str] = frozenset()  # The names of the user's classes that an accumulator can hold.
+
+    @property
+    def codec(self) -> StateCodec:
+        return self.logic.codec
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class StateSpec:
     logic: KeyedState
     codec: StateCodec
     in_time_order: bool = False
+    held: frozenset[str] = frozenset()  # The names of the user's classes that it can hold.
 
 
 # The one node of a join by the rows' own keys, and the three of one by a foreign key.

@@ -22,6 +22,7 @@ from streamproc.topology.state_specs import (
     State,
     Table,
 )
+from streamproc.topology.state_versions import accumulator_classes, state_codec
 from streamproc.topology.step_state import declared_classes, give_state
 from streamproc.topology.steps import Function, Step, annotation_of, as_step
 from streamproc.windows.aggregation import Aggregation
@@ -36,6 +37,7 @@ from streamproc.windows.assigners import (
 )
 from streamproc.windows.event_time import EventTime, Extractor
 from streamproc.windows.joins import How, Joined
+from streamproc.windows.migration import Migrate
 from streamproc.windows.values import StateCodec, annotations_of
 
 if TYPE_CHECKING:
@@ -65,6 +67,8 @@ class StatefulMethods:
         result: Callable[[Any], Any] | None = None,
         ttl: Duration | None = None,
         types: Sequence[type] = (),
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
         event_time: Extractor | None = None,
         max_out_of_orderness: Duration | None = None,
         idle_timeout: Duration | None = None,
@@ -86,6 +90,8 @@ class StatefulMethods:
         result: Callable[[Any], Any] | None = None,
         ttl: Duration | None = None,
         types: Sequence[type] = (),
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
         event_time: Extractor | None = None,
         max_out_of_orderness: Duration | None = None,
         idle_timeout: Duration | None = None,
@@ -106,6 +112,8 @@ class StatefulMethods:
         result: Callable[[Any], Any] | None = None,
         ttl: Duration | None = None,
         types: Sequence[type] = (),
+        version: int = 1,
+        migrate: Callable[[Any, int], Any] | None = None,
         event_time: Extractor | None = None,
         max_out_of_orderness: Duration | None = None,
         idle_timeout: Duration | None = None,
@@ -129,7 +137,7 @@ class StatefulMethods:
                 raise DefinitionError(
                     "an item can bridge two sessions; give merge=, which joins two accumulators"
                 )
-            codec = _accumulator_codec(initial, fold, types)
+            codec, held = _accumulator_codec(name, initial, fold, types, version, migrate)
             logic = Aggregation(window, initial, fold, merge, codec, keeps_for)
             times = event_time, max_out_of_orderness, idle_timeout, max_ahead
             own_time = None if times == (None,) * 4 else self._restart_time(*times)
@@ -141,7 +149,7 @@ class StatefulMethods:
             source = self._keyed(f"{name}-rekey", key, None, item_type, options)
         waits_for = window or (None if ttl is None else Moments())
         timing = Timing(waits_for, item_type, bool(window), window.last_end(0) if window else 0, own_time)
-        spec = AggregateSpec(logic, item_type, result, interval)
+        spec = AggregateSpec(logic, item_type, result, interval, held)
         details = {"window": str(window or "all time")}
         node = Node(
             name, "aggregate", [source], options, spec=spec, stateful=True, timing=timing, details=details
@@ -279,26 +287,28 @@ def _declared(*annotations: Any) -> Any:
     return next((annotation for annotation in annotations if annotation is not Any), Any)
 
 
-def _accumulator_codec(initial: Callable[[], Any], fold: Function, types: Sequence[type]) -> StateCodec:
+def _accumulator_codec(
+    node: str,
+    initial: Callable[[], Any],
+    fold: Function,
+    types: Sequence[type],
+    version: int,
+    migrate: Migrate | None,
+) -> tuple[StateCodec, frozenset[str]]:
+    """With the names of the classes that an accumulator can hold."""
     try:
         start = initial()
     except Exception as error:
         raise DefinitionError(f"initial() raised {describe(error)}") from error
-    codec = StateCodec(
-        [
-            type(start),
-            *annotations_of(initial).values(),
-            *annotations_of(fold).values(),
-            *declared_classes(types),
-        ]
-    )
+    named = [type(start), *annotations_of(initial).values(), *annotations_of(fold).values()]
+    codec = state_codec([*named, *declared_classes(types)], node, version, migrate, keyed=False)
     try:
         codec.encode(start)
     except Exception as error:
         raise DefinitionError(f"initial(): {error}") from None
     if type(start).__hash__ is None and initial() is start:
         raise DefinitionError("initial() returns the same object each time; make it return a new one")
-    return codec
+    return codec, accumulator_classes(codec, initial, start, fold, types)
 
 
 def _update_interval(emit: object, window: Window | None) -> int | None:

@@ -49,7 +49,9 @@ class AllTimeDraft:
         if (latest := self._latest.get(entry)) is not None:
             accumulator = self._accumulators[entry]
         elif stored := self._get(entry):
-            latest, accumulator = int.from_bytes(stored[:TIME_BYTES]), self._decode(stored)
+            latest = int.from_bytes(stored[:TIME_BYTES])
+            expired = self._ttl is not None and latest + self._ttl <= max(time, watermark)
+            accumulator = None if expired else self._decode(stored)  # Which may run `migrate`.
         else:
             latest, accumulator = time, self._aggregation.start()
             if written:

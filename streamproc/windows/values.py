@@ -5,6 +5,7 @@ leads to an import: it names a type in the table below, or a class that the node
 """
 
 import dataclasses
+import logging
 import math
 from base64 import b64decode, b64encode
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -21,7 +22,11 @@ from zoneinfo import ZoneInfo
 import orjson
 
 from streamproc.model.errors import DefinitionError, ItemError, StreamprocError, describe
+from streamproc.windows.classes import shape_of
 from streamproc.windows.plain import encode_plain, untagged_text
+from streamproc.windows.stamps import split_version
+
+log = logging.getLogger("streamproc.engine")
 
 DEEPEST: Final = 64
 _NAMED_DEPTH: Final = 8  # Of the field that a refusal names.
@@ -94,14 +99,18 @@ _KINDS: Final[dict[type, tuple[Callable[[Any], Iterable[Any]], Callable[[list[An
     ),
     timedelta: (lambda v: (v.days, v.seconds, v.microseconds), lambda parts: timedelta(*parts)),
 }
-_BY_TAG: Final = {kind.__name__: rebuild for kind, (_, rebuild) in _KINDS.items()}
+BY_TAG: Final = {kind.__name__: rebuild for kind, (_, rebuild) in _KINDS.items()}
 
 
 class StateCodec:
     """Encodes built-in values, and instances of the given classes and of those in their annotations."""
 
-    def __init__(self, annotations: Iterable[object] = ()) -> None:
-        self._classes: dict[str, type] = {}
+    version = 1
+
+    def __init__(self, annotations: Iterable[object] = (), node: str = "") -> None:
+        self._node = node
+        self._places: dict[type, set[str]] = {}  # A class's fields, and the other names already warned of.
+        self.classes: dict[str, type] = {}
         for annotation in annotations:
             self._declare(annotation)
 
@@ -124,9 +133,10 @@ class StateCodec:
         try:
             plain = untagged_text(data)
             return orjson.loads(plain) if plain else self._untagged(orjson.loads(data))
-        except StateError:
-            raise
         except Exception as error:
+            refuse_newer(data, self.version)
+            if isinstance(error, StateError):
+                raise
             raise StateError(f"stored state no longer fits the code: {describe(error)}") from error
 
     def _refused_path(self, value: Any, levels: int) -> list[str]:
@@ -140,7 +150,7 @@ class StateCodec:
 
     def _named_parts(self, value: Any) -> Iterable[tuple[Any, Any]]:
         kind = type(value)
-        if isinstance(value, Enum) or not (kind in _KINDS or self._classes.get(kind.__name__) is kind):
+        if isinstance(value, Enum) or not (kind in _KINDS or self.classes.get(kind.__name__) is kind):
             return ()
         if isinstance(value, dict):
             return value.items()
@@ -152,10 +162,10 @@ class StateCodec:
         for argument in get_args(annotation):
             self._declare(argument)
         kind = get_origin(annotation) or annotation
-        if not isinstance(kind, type) or kind in _KINDS or self._classes.get(kind.__name__) is kind:
+        if not isinstance(kind, type) or kind in _KINDS or self.classes.get(kind.__name__) is kind:
             return
         if _storable(kind):
-            if self._classes.setdefault(kind.__name__, kind) is not kind:
+            if self.classes.setdefault(kind.__name__, kind) is not kind:
                 raise DefinitionError(f"state holds two classes named {kind.__name__}; rename one of them")
             for field in annotations_of(kind).values():
                 self._declare(field)
@@ -174,7 +184,7 @@ class StateCodec:
             return {name: self._tagged(part, depth + 1) for name, part in value.items()}
         if kind in _KINDS:
             tag, parts = kind.__name__, _KINDS[kind][0](value)
-        elif self._classes.get(kind.__name__) is kind:
+        elif self.classes.get(kind.__name__) is kind:
             tag, parts = "." + kind.__name__, _parts(value)
         elif _storable(kind):
             raise _unstorable(f"a {kind.__name__} unless the node declares it; add it to types=[...]")
@@ -190,13 +200,52 @@ class StateCodec:
         tag = value[0]
         parts = [self._untagged(part) if type(part) in (list, dict) else part for part in value[1:]]
         if not tag.startswith("."):
-            return _BY_TAG[tag](parts)
-        if tag[1:] not in self._classes:
+            return BY_TAG[tag](parts)
+        if tag[1:] not in self.classes:
             raise StateError(
                 f"stored state holds a {tag[1:]!r}, a class that the node no longer declares;"
-                " add it to types=[...], or rename the node to start afresh"
+                " add it to types=[...], or raise version= and give a migrate= that converts it"
             )
-        return _instance(self._classes[tag[1:]], parts)
+        return self._instance(self.classes[tag[1:]], parts)
+
+    def _instance(self, kind: Any, parts: list[Any]) -> Any:
+        if issubclass(kind, Enum | tuple):
+            return kind(*parts)
+        # Not through __init__: a __post_init__ or a validator would change the value at each restore.
+        attributes, slots = parts
+        if (places := self._places.get(kind)) is None:
+            places = self._places[kind] = set(shape_of(kind).fields)
+        if not (places.issuperset(attributes) and places.issuperset(slots)):
+            self._warn_of_strays(kind, [*attributes, *slots], places)
+        instance = object.__new__(kind)
+        if attributes and kind.__dictoffset__:
+            vars(instance).update(attributes)
+        elif attributes:  # The class has gained slots since.
+            slots = attributes | slots
+        for name, part in slots.items():
+            object.__setattr__(instance, name, part)
+        if dataclasses.is_dataclass(kind):
+            _add_new_fields(instance)
+        return instance
+
+    def _warn_of_strays(self, kind: type, names: list[str], places: set[str]) -> None:
+        """A start refuses a recorded field that has gone. Earlier releases recorded none."""
+        strays = [name for name in names if name not in places and not hasattr(kind, name)]
+        places.update(names)
+        for name in strays:
+            log.warning(
+                'node "%s": stored state has the field %s.%s, which the class lacks; if it was renamed, its'
+                " value does not reach the new field: give version=%d and a migrate= that moves it",
+                *(self._node, kind.__name__, name, self.version + 1),
+            )
+
+
+def refuse_newer(data: bytes, known: int) -> None:
+    if (version := split_version(data)[0]) > known:
+        raise StateError(
+            f"stored state has version {version}, and this code reads up to version {known};"
+            f" run the code of version {version}"
+        ) from None
 
 
 def annotations_of(function_or_class: Any) -> dict[str, Any]:
@@ -221,21 +270,6 @@ def _parts(value: Any) -> Iterable[Any]:
     state: Any = object.__getstate__(value)
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     return attributes or {}, slots or {}
-
-
-def _instance(kind: Any, parts: list[Any]) -> Any:
-    if issubclass(kind, Enum | tuple):
-        return kind(*parts)
-    # Not through __init__: a __post_init__ or a validator would change the value at each restore.
-    attributes, slots = parts
-    instance = object.__new__(kind)
-    if attributes:
-        vars(instance).update(attributes)
-    for name, part in slots.items():
-        object.__setattr__(instance, name, part)
-    if dataclasses.is_dataclass(kind):
-        _add_new_fields(instance)
-    return instance
 
 
 def _add_new_fields(instance: Any) -> None:

@@ -57,11 +57,15 @@ class _Keeper(TextCodec):
 
 
 class Taps:
-    """`plan` is the given one with its taps, whose `topics` have to exist. `edges` has one for each port."""
+    """`plan` is the given one with its taps, whose `topics` have to exist. `edges` has one for each port.
 
-    def __init__(self, plan: Plan) -> None:
+    A stream keeps the tap that it had in the `earlier` code.
+    """
+
+    def __init__(self, plan: Plan, earlier: "Taps | None" = None) -> None:
         self.edges: dict[Port, Edge] = {}
-        self.topics: list[TopicSpec] = []
+        self.topics: list[TopicSpec] = list(earlier.topics) if earlier else []
+        self._earlier = {port: edge for port, edge in earlier.edges.items() if edge.is_tap} if earlier else {}
         self._original = plan
         self._shared = _shared_topics(plan)
         self.plan = replace(plan, nodes={name: self._tapped(node) for name, node in plan.nodes.items()})
@@ -70,7 +74,9 @@ class Taps:
         edges = dict(node.edges)
         for port in _ports(node.node):
             others = edges.get(port, ())
-            if (edge := next(filter(self._shows_all, others), None)) is None:
+            if edge := self._earlier.get(Port(node.name, port)):
+                edges[port] = [*others, edge]
+            elif (edge := next(filter(self._shows_all, others), None)) is None:
                 edge = self._tap(node, others[0] if others else None)
                 edges[port] = [*others, edge]
                 self.topics.append(TopicSpec(edge.topic, 1, None, {"max.message.bytes": str(_ROOM)}))

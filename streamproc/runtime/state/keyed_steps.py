@@ -19,6 +19,7 @@ from streamproc.topology.state_specs import StateSpec
 from streamproc.topology.steps import Step
 from streamproc.windows.keyed import BEFORE_TIMERS
 from streamproc.windows.layout import Changes, Overlay, Readable, check_sizes
+from streamproc.windows.migration import Migrated, VersionedCodec
 from streamproc.windows.timers import KeyTimers, Timers
 from streamproc.windows.values import StateError
 
@@ -59,6 +60,7 @@ class KeyedPipeline(Pipeline):
             if count in (1, number)
         }
         self.logic, self._codec = spec.logic, spec.codec
+        self._up_to_date = spec.codec.up_to_date if isinstance(spec.codec, VersionedCodec) else None
         self.manager = StateManager(node, task, node.layout.shape_of_steps)
         self.expiry = Expiry(node, self.manager, spec.logic)
         # The store under the changes of a batch whose results the loop has yet to take.
@@ -128,7 +130,12 @@ class KeyedPipeline(Pipeline):
             return continuation.fail(ItemError(problem, code="no_key"), "state")
         try:
             stored = self.logic.read(self.entries_of(continuation.item), key, now)
+            if self._up_to_date:
+                stored = self._up_to_date(stored)
             continuation.state = self._copy(stored, stored, False)
+        except ItemError as error:
+            continuation.fail(error, "migrate")
+            continuation.go_to(UNDECODED, [])
         except StateError as error:
             raise NodeFailed(self.node.name, str(error)) from error
         return None
@@ -157,8 +164,13 @@ class KeyedPipeline(Pipeline):
             self.keep(continuation, self.changes_of(continuation, self.entries_of(item)))
 
     def changes_of(self, continuation: Continuation, entries: Readable) -> Changes:
-        if (state := continuation.state) is None or state.kept == state.read:
+        if (state := continuation.state) is None:
             return {}
+        if state.kept == state.read:
+            if type(state.read) is not Migrated:
+                return {}
+            key = continuation.item.message.key()  # A migration alone does not renew the time to live.
+            return self.logic.write(key, state.kept, self.logic.written_at(entries, key))
         return self.logic.write(
             continuation.item.message.key(), state.kept, self.write_time(continuation, entries)
         )

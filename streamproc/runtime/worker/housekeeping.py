@@ -32,6 +32,8 @@ class Housekeeping:
         self._purged_at = self._services.clock.monotonic()
 
     def publish_layout(self) -> None:
+        for name, classes in self._rollout.classes_due().items():
+            self._write(control.control_row(name, classes), control.STEERING)
         if entries := self._rollout.due():
             if not self._reported:  # Or an old worker that restarts now would take itself for a rollback.
                 self.report(())

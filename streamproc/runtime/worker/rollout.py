@@ -5,7 +5,8 @@ tell which, so it works beside the others, and publishes its layout only once th
 """
 
 import logging
-from contextlib import suppress
+from collections.abc import Collection
+from contextlib import closing, suppress
 from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerError
@@ -22,6 +23,7 @@ from streamproc.metadata.deployment import (
 )
 from streamproc.metadata.holdings import in_words, unread
 from streamproc.metadata.obstacles import Obstacles
+from streamproc.metadata.state_classes import CLASSES, StateClasses
 from streamproc.model.clock import WorkerClock
 from streamproc.model.errors import DefinitionError
 from streamproc.topology.layout import WINDOWED
@@ -44,6 +46,9 @@ class Rollout(ControlView):
         self._clock = clock
         self._deployed: Deployment | None = None
         self._stood_down: dict[str, str] = {}  # Why, by stored name.
+        self._classes = StateClasses(plan)
+        self._outdated: dict[str, str] = {}  # By stored name: what its state has, and this code has not.
+        self._runs: Collection[str] = ()  # The names of this worker's nodes.
         self._deploying = False
         self.canonical_keys: frozenset[str] = frozenset()  # The nodes that have them. `admit` sets it.
         self._others_seen_at = self._looked_at = self._clock.monotonic()
@@ -60,6 +65,7 @@ class Rollout(ControlView):
             if (node.kind in WINDOWED or any(each.key for each in self._plan.nodes[node.name].node.inputs))
             and (node.stored_name not in known or spelling_key(node.stored_name) in self.entries)
         )
+        self._admit_classes()
         if deployed and deployed.id == self.id:
             return
         if deployed:
@@ -73,6 +79,21 @@ class Rollout(ControlView):
                 return
         self._deploying = True
         self._stood_down = {}
+
+    def record_classes(self, nodes: Collection[str]) -> None:
+        """Once admitted, and before these nodes write state that other code may be unable to read."""
+        self._runs = nodes
+        if entries := self._classes.entries(self.entries, nodes):
+            rows = [control.control_row(key, entry) for key, entry in entries.items()]
+            with closing(self._broker.producer(None)) as producer:
+                producer.write(self._plan.layout.control_topic, rows, control.STEERING)
+                producer.commit()
+            self.catch_up()
+        self._classes.teach(self.entries)
+
+    def classes_due(self) -> dict[str, Entry]:
+        """An older worker that started at the same moment may have written over this one's entries."""
+        return self._classes.overwritten(self.entries.copy(), self._runs)  # Another thread refreshes them.
 
     def due(self) -> dict[str, Entry | None]:
         """The entries to write now, so that this worker's layout becomes the deployed one."""
@@ -100,16 +121,28 @@ class Rollout(ControlView):
 
     def why_stood_down(self, node: str) -> str | None:
         """Why the node must leave its work to the workers of the deployed layout."""
+        if lack := self._outdated.get(node):
+            return f"left to the new workers, as its state now has {lack}"
         return self._stood_down.get(node)
 
     def why_held(self, node: str) -> str | None:
-        return self._stood_down.get(node) or super().why_held(node)
+        return self.why_stood_down(node) or super().why_held(node)
 
     def apply(self, key: str, entry: Entry | None) -> None:
         super().apply(key, entry)
         if key == control.LAYOUT:
             self._deployed = Deployment.of(self.entries)
             self._stood_down = {} if self._deploying else self._feeding_the_retired()
+        elif key.startswith(CLASSES):
+            self._outdated = self._classes.outdated(self.entries)
+
+    def _admit_classes(self) -> None:
+        """Even beside later workers: code that cannot read the state could only stall the node."""
+        if self._classes.agree(self.entries):
+            return
+        running = present_layouts(read_reports(self._broker, self._plan.layout.name), self._clock.now())
+        if problems := list(self._classes.obstacles(self._broker, self.entries, running=bool(running))):
+            raise DefinitionError(*problems)
 
     def _feeding_the_retired(self) -> dict[str, str]:
         """No new worker will read a removed node's topic, so old ones may empty it, but not add to it."""

@@ -54,6 +54,7 @@ def prepare(
         limits = broker.max_record_bytes(counts.keys() - read_only)
         compacted = broker.compacted({topic for node in layout.nodes for topic in node.written_topics})
         has_topic_ids = bool(broker.topic_ids([layout.control_topic]))
+        control.record_classes(settings.nodes or plan.nodes)
     except BaseException:
         control.close()
         raise
