@@ -26,7 +26,7 @@ def shape_of(kind: Any) -> Shape:
     if issubclass(kind, Enum):
         return Shape("enum", [_member(name, each.value) for name, each in kind.__members__.items()])
     if issubclass(kind, tuple):
-        return Shape("named tuple", list(kind._fields))  # type: ignore[attr-defined]
+        return Shape("named tuple", list(kind._fields))
     if is_model(kind):
         return Shape("object", sorted(kind.model_fields))
     names = {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
@@ -54,8 +54,10 @@ def _attributes(kind: type) -> Iterator[str]:
         if inspect.ismemberdescriptor(member):
             yield name
         elif inspect.isfunction(member) and (code := member.__code__).co_argcount:
+            by_call = "__setattr__" in code.co_names  # As a frozen dataclass has to.
             for before, step in pairwise(dis.get_instructions(code)):
                 # From Python 3.13 one instruction may load two names.
                 owner = before.argval[-1] if type(before.argval) is tuple and before.argval else before.argval
-                if step.opname == "STORE_ATTR" and owner == code.co_varnames[0]:
+                names = step.opname == "STORE_ATTR" or (by_call and step.opname == "LOAD_CONST")
+                if names and owner == code.co_varnames[0] and type(step.argval) is str:
                     yield step.argval

@@ -230,7 +230,9 @@ class StateCodec:
 
     def _warn_of_strays(self, kind: type, names: list[str], places: set[str]) -> None:
         """A start refuses a recorded field that has gone. Earlier releases recorded none."""
-        strays = [name for name in names if name not in places and not hasattr(kind, name)]
+        # A class may keep values under the name of a default or a cached property, but not of a property.
+        kept = places | {name for name in dir(kind) if not isinstance(vars(kind).get(name), property)}
+        strays = [name for name in names if name not in kept]
         places.update(names)
         for name in strays:
             log.warning(

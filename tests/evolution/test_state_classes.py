@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, make_dataclass
 from enum import Enum
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from streamproc.metadata.deployment import fingerprint
 from streamproc.metadata.state_classes import StateClasses
 from streamproc.testing import Driver
 from streamproc.topology.plan import make_plan
+from streamproc.windows.values import StateCodec
 from tests.evolution import accounts
 from tests.ops.shop import finish, invoke
 from tests.support.waiting import wait_until
@@ -158,6 +160,28 @@ def test_a_stray_field_of_a_class_that_was_never_recorded_is_warned_of_once(capl
     assert sorted(each.partition(", which")[0] for each in warnings) == [
         f'node "{node}": stored state has the field Account.total' for node in ("balance", "sum")
     ]
+
+
+def test_attributes_that_a_class_sets_itself_are_no_strays(caplog):
+    @dataclass(frozen=True)
+    class Price:
+        net: int
+
+        def __post_init__(self):
+            object.__setattr__(self, "tax", self.net // 5)
+
+        @cached_property
+        def gross(self):
+            return self.net + self.tax
+
+    class Basket(BaseModel):
+        size: int = 0
+        _seen: int = 0
+
+    codec, price = StateCodec([Price, Basket]), Price(100)
+    assert price.gross == 120
+    assert codec.decode(codec.encode([price, Basket()])) == [price, Basket()]
+    assert caplog.records == []
 
 
 def test_plan_refuses_a_renamed_field_shows_a_migration_and_forgets_a_dropped_node(embedded_site):

@@ -9,7 +9,17 @@ from typing import NamedTuple
 import pytest
 from pydantic import BaseModel
 
-from streamproc import DefinitionError, NodeFailed, Record, Session, Sliding, State, Topology, Tumbling
+from streamproc import (
+    DefinitionError,
+    NodeFailed,
+    Policy,
+    Record,
+    Session,
+    Sliding,
+    State,
+    Topology,
+    Tumbling,
+)
 from streamproc.metadata import control
 from streamproc.testing import Driver
 from streamproc.windows.migration import VersionedCodec
@@ -131,6 +141,32 @@ def test_a_migrate_that_returns_no_state_fails_its_item(returned, problem):
         driver.deploy(steps(version=2, migrate=lambda *_: returned))
         driver.send("in", 0, key="a")
         assert problem in str(driver.dead_letters("work")[0])
+
+
+def test_a_failed_migration_is_retried_if_the_policy_says_so_and_reaches_the_error_hop(migrate):
+    class Twice(Policy):
+        def on_item_failure(self, failure):
+            return "retry" if failure.attempt == 1 else "error_hop"
+
+    def build(**state):
+        app = Topology("t")
+        work = app.topic("in").transform("work", count, state=State(**state), policy=Twice())
+        work.to_topic("out")
+        work.errors().to_topic("errors")
+        return app
+
+    with Driver(build()) as driver:
+        driver.send("in", Record(0, key="a"), Record(0, key="b"))
+        driver.deploy(build(version=2, migrate=migrate))
+        migrate.broken = True
+        driver.send("in", 0, key="a")
+        driver.advance(60)
+        (row,) = driver.read("errors")
+        assert row.value["error_codes"] == "migrate"
+        driver.send("in", 0, key="a")
+        migrate.broken = False
+        driver.advance(60)
+        assert (values(driver), len(migrate.calls)) == ([1, 1, 101], 4)
 
 
 def test_state_that_is_migrated_to_nothing_is_deleted():
