@@ -63,10 +63,11 @@ class SimulatedBroker:
 
         self._connection.request("purge", purge, BrokerUnavailable)
 
-    def delete(self, group: str, topics: Collection[str]) -> None:
-        if self._ask(lambda: self._cluster.group(group).members):
-            raise BrokerError(f'cannot delete group "{group}" while it has members')
-        del self._cluster.groups[group]
+    def delete(self, group: str | None, topics: Collection[str]) -> None:
+        if group is not None:
+            if self._ask(lambda: self._cluster.group(group).members):
+                raise BrokerError(f'cannot delete group "{group}" while it has members')
+            del self._cluster.groups[group]
         for topic in topics:
             self._cluster.topics.pop(topic, None)
 

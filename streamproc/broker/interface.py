@@ -202,8 +202,8 @@ class Broker(Protocol):
     def purge(self, before: Mapping[Partition, int]) -> None:
         """Delete the records before these offsets. A worker does so in its own topics, behind a commit."""
 
-    def delete(self, group: str, topics: Collection[str]) -> None:
-        """Delete a group's commits, then the topics, if they exist. Called by `node drop`.
+    def delete(self, group: str | None, topics: Collection[str]) -> None:
+        """Delete a group's commits, then the topics, if they exist. For `node drop` and `node repartition`.
 
         Raises `BrokerError` while the group has members.
         """

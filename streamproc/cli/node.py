@@ -1,23 +1,26 @@
 """`streamproc node`."""
 
 import sys
+import time
 
 import click
 
-from streamproc.cli.common import with_target
+from streamproc.cli.common import Settings, open_target, with_settings, with_target
 from streamproc.cli.output import say
 from streamproc.model.errors import DefinitionError
 from streamproc.ops import evolution
 from streamproc.ops.actions import local_operator
 from streamproc.ops.target import Target
+from streamproc.ops.text import plural
 
 
 @click.group()
 def node() -> None:
-    """Give up the data of a node that is being removed.
+    """Repartition a node with state, or give up the data of one that is being removed.
 
     \b
     Example:
+      streamproc node repartition orders.py --node totals --partitions 8
       streamproc node drop --topology orders --node enrich --yes
     """
 
@@ -43,3 +46,49 @@ def drop(target: Target, name: str, yes: bool) -> None:
             raise DefinitionError(f"{loss}; add --yes to go ahead")
         click.confirm(f"{loss}. Drop it?", abort=True)
     say(evolution.drop(target, found, local_operator()))
+
+
+@node.command()
+@with_settings
+@click.argument("file")
+@click.option("--node", "name", required=True, metavar="NAME", help="A node with state.")
+@click.option("--partitions", required=True, type=int, metavar="P", help="How many it is to have.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@click.option("--accept-data-loss", is_flag=True, help="Go on although records or checkpoints have gone.")
+def repartition(settings: Settings, file: str, name: str, partitions: int, yes: bool, accept_data_loss: bool) -> None:
+    """Move a node's state and unread items into new topics with P partitions.
+
+    Stop all workers first. It can be killed at any moment and run again.
+
+    \b
+    Example:
+      streamproc node repartition orders.py --node totals --partitions 8
+    """
+    from streamproc.repartition.move import Move
+
+    with open_target(settings, file, None) as target:
+        move = Move(target, name, partitions, accept_data_loss=accept_data_loss)
+        if move.is_done(old := move.check()):
+            move.tidy()
+            return say(f'node "{name}" has {plural(partitions, "partition")} already')
+        if not yes:
+            change = f'node "{name}" would go from {plural(old.width, "partition")} to {partitions}'
+            if not sys.stdin.isatty():
+                raise DefinitionError(f"{change}; add --yes to go ahead")
+            click.confirm(f"{change}. Move its state?", abort=True)
+        moved = move.run(local_operator(), Progress())
+    for loss in move.accepted_losses:
+        say(f"warning: {loss}", err=True)
+    return say(str(moved))
+
+
+class Progress:
+    """A line as each step of a move begins, and then one every two seconds."""
+
+    def __init__(self) -> None:
+        self._what, self._next_at = "", 0.0
+
+    def __call__(self, what: str, count: int) -> None:
+        if count and (what != self._what or time.monotonic() >= self._next_at):
+            self._what, self._next_at = what, time.monotonic() + 2
+            say(f"{what}: {count:,}", err=True)

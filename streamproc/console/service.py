@@ -11,6 +11,7 @@ from streamproc.console.inputs import Cancel, Retry
 from streamproc.console.jobs import Jobs
 from streamproc.console.polling import Poller
 from streamproc.metadata import control
+from streamproc.metadata.generations import as_deployed
 from streamproc.model.errors import DefinitionError
 from streamproc.ops import breakers, steering
 from streamproc.ops.actions import Action, record
@@ -123,8 +124,12 @@ class Service:
         self.status = self._reader.read()
         self.rates.add(self.status)
         stored = self.status.steering.get(control.LAYOUT)
-        if self.target.plan is None and stored and (layout := Layout.from_json(stored)) != self.target.layout:
-            target = replace(self.target, layout=layout)  # A deploy has changed the graph.
+        plan, layout = self.target.plan, Layout.from_json(stored) if stored else self.target.layout
+        if plan:
+            plan = as_deployed(plan, self.status.steering)
+            layout = plan.layout
+        if layout != self.target.layout:  # A deploy or a repartition has changed the graph.
+            target = replace(self.target, layout=layout, plan=plan)
             self._reader.close()
             self._reader, self.monitor = StatusReader(target), Monitor(target)
             self.letter_poller.has_succeeded = False

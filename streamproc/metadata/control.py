@@ -24,6 +24,9 @@ PARTITIONS: Final = 3
 LAYOUT: Final = "layout"
 HALT: Final = "halt"  # {"node", "reason", "time"}
 RESUMED: Final = "resumed"  # {"time", "by"}. A new time starts the error counts afresh.
+GENERATION_PREFIX: Final = "generation/"
+# Of those entries alone. It makes a release refuse to run that would still use a node's first topics.
+_GENERATION_VERSION: Final = 2
 
 Entry = dict[str, Any]
 
@@ -45,18 +48,32 @@ def late_key(node: str) -> str:
     return f"late/{node}"
 
 
+def generation_key(node: str) -> str:
+    """{"number", "partitions", "declared"}, of a node whose state has been moved."""
+    return GENERATION_PREFIX + node
+
+
+def move_key(node: str) -> str:
+    """{"number", "unused"}: the last generation that was begun, and those whose topics may be left over."""
+    return f"move/{node}"
+
+
 def control_row(key: str, entry: Mapping[str, Any] | None) -> Row:
     """`None` deletes the key."""
-    return None if entry is None else orjson.dumps({"v": VERSION, **entry}), key.encode(), 0, None
+    return None if entry is None else orjson.dumps({"v": _version_of(key), **entry}), key.encode(), 0, None
 
 
-def decode_entry(topic: str, value: bytes | None) -> Entry | None:
+def decode_entry(topic: str, value: bytes | None, key: str = "") -> Entry | None:
     if value is None:
         return None
     entry: Entry = orjson.loads(value)
-    if (version := entry.pop("v")) > VERSION:
-        raise NewerFormat(f"topic {topic}", version, VERSION)
+    if (version := entry.pop("v")) > _version_of(key):
+        raise NewerFormat(f"topic {topic}", version, _version_of(key))
     return entry
+
+
+def _version_of(key: str) -> int:
+    return _GENERATION_VERSION if key.startswith(GENERATION_PREFIX) else VERSION
 
 
 class ControlView:
@@ -83,9 +100,8 @@ class ControlView:
         for fetched in self._reader.poll(10_000, timeout):
             self._position = fetched.end
             for message in fetched.messages:
-                self.apply(
-                    (message.key() or b"").decode(), decode_entry(self._partition.topic, message.value())
-                )
+                key = (message.key() or b"").decode()
+                self.apply(key, decode_entry(self._partition.topic, message.value(), key))
 
     def apply(self, key: str, entry: Entry | None) -> None:
         if entry is None:

@@ -71,7 +71,8 @@ class Obstacles:
             if remembers(self._broker, old):
                 yield (
                     f'node "{new.name}" has the state of {_state_shape(old)}, which {_state_shape(new)} '
-                    f"cannot use; give the new one another name, or stop the workers and {self._drop(old)}"
+                    "cannot use; to start with no state, give the new one another name, or stop the workers "
+                    f"and {self._drop(old)}"
                 )
                 return
         elif (old.stateful, old.codec, old.shape_of_steps) == (new.stateful, new.codec, new.shape_of_steps):

@@ -5,6 +5,7 @@ from typing import Final
 
 from streamproc.broker.interface import Broker, TopicSpec
 from streamproc.metadata import control
+from streamproc.metadata.generations import how_to_repartition, outgrown
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
@@ -123,13 +124,13 @@ def _width(node: NodeLayout, counts: Mapping[str, int], widths: Mapping[str, int
 
 def _width_problems(node: NodeLayout, counts: Mapping[str, int]) -> Iterator[str]:
     fixed = counts[node.changelog_topic]
-    found = {f'topic "{topic}" has {counts[topic]}': counts[topic] for topic in node.topics}
-    if node.partitions and not node.user_topics:
-        found[f"partitions={node.partitions}"] = node.partitions
-    for what, count in found.items():
-        if count != fixed:
-            yield (
-                f'node "{node.name}" keeps its state in {fixed} partitions, but {what}; '
-                "keys would lose their state, so go back to that count or give the node a new name"
-            )
-            return
+    kept = f'node "{node.name}" keeps its state in {fixed} partitions'
+    if (own := counts[node.in_topic]) != fixed:
+        yield f'{kept}, but topic "{node.in_topic}" has {own}; {how_to_repartition(node, own)}'
+    elif problem := outgrown(node, counts):
+        yield f'node "{node.name}": {problem}'
+    elif node.partitions not in (None, fixed) and not node.user_topics:
+        yield (
+            f"{kept}, but has partitions={node.partitions}; go back to that count, or "
+            f"{how_to_repartition(node, node.partitions or fixed)}"
+        )

@@ -17,6 +17,7 @@ VERSION: Final = 1
 # The fields, all optional:
 #   retry       a manual retry: {"topic", "partition", "offset", "timestamp"} of the item's first
 #               appearance, and "count", the number of manual retries so far
+#   moved       an unread item that a repartition has copied: the same four fields
 #   unreadable  why a source could not parse this row; reading it is an item failure
 #   side        which input of a join the record belongs to
 #   key         an aggregate's key as it was written, in Latin-1, if the record has its canonical spelling

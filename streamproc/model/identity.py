@@ -108,8 +108,8 @@ def first_appearance(partition: Partition, message: Message, envelope: Envelope)
         return first_appearance(*message.parent)
     if type(message) is Due:
         return message.origin or Appearance(*partition, NO_OFFSET, message.row[2])
-    if retry := envelope.get("retry"):
-        return Appearance(retry["topic"], retry["partition"], retry["offset"], retry["timestamp"])
+    if first := envelope.get("retry") or envelope.get("moved"):
+        return Appearance(first["topic"], first["partition"], first["offset"], first["timestamp"])
     return Appearance(partition.topic, partition.number, message.offset(), message.timestamp()[1])
 
 

@@ -9,6 +9,7 @@ from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import control_row
 from streamproc.metadata.deployment import Deployment, dropped_key, fingerprint, present_layouts
+from streamproc.metadata.generations import as_deployed
 from streamproc.metadata.holdings import in_words, remembers, unread
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.provision import needed_topics, topic_problems
@@ -35,9 +36,10 @@ class Comparison:
 
 
 def compare(broker: Broker, plan: Plan) -> Comparison:
+    steering = control_entries(broker, plan.layout.name)
+    plan = as_deployed(plan, steering)
     layout = plan.layout
     obstacles = list(topic_problems(broker, layout, *needed_topics(broker, layout)))
-    steering = control_entries(broker, layout.name)
     classes, running = StateClasses(plan), bool(steering) and _running(broker, layout.name)
     obstacles += classes.obstacles(broker, steering, running=running)
     if (deployed := Deployment.of(steering)) is None:
@@ -86,6 +88,7 @@ def drop(target: Target, node: NodeLayout, by: str) -> str:
     broker.delete(node.group, topics)
     keys = [dropped_key(node.stored_name), control.pause_key(node.stored_name)]
     keys += [control.late_key(node.stored_name), classes_key(node.stored_name)]
+    keys.append(control.generation_key(node.stored_name))
     keys += [key for key in steering if key.startswith(f"ran/{node.stored_name}/")]
     rows = [control_row(key, None) for key in keys if key in steering]
     if retired:

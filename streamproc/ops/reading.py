@@ -1,7 +1,7 @@
 """Reading topics as an onlooker, outside any consumer group."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Final
 
@@ -14,8 +14,8 @@ _PATIENCE_SECONDS: Final = 40  # Longer than Kafka takes to abort the transactio
 
 
 def read_between(
-    broker: Broker, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
-) -> Iterator[Fetched]:
+    broker: Broker, starts: Mapping[Partition, int], ends: Mapping[Partition, int], at_once: int = _POLL_RECORDS
+) -> Generator[Fetched, None, None]:
     """The committed records from each start up to each end."""
     left = {partition: end for partition, end in ends.items() if starts[partition] < end}
     if not left:
@@ -23,7 +23,7 @@ def read_between(
     with closing(broker.reader({partition: starts[partition] for partition in left})) as reader:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while left:
-            for fetched in _poll(broker, reader):
+            for fetched in _poll(broker, reader, at_once):
                 if (end := left.get(fetched.partition)) is None:
                     continue
                 if fetched.end >= end:
@@ -71,9 +71,9 @@ def _too_slow(broker: Broker, partition: Partition) -> BrokerUnavailable:
     return BrokerUnavailable(f"could not read {partition} at {broker.location} in {_PATIENCE_SECONDS} s")
 
 
-def _poll(broker: Broker, reader: Reader) -> list[Fetched]:
+def _poll(broker: Broker, reader: Reader, at_once: int = _POLL_RECORDS) -> list[Fetched]:
     try:
-        return reader.poll(_POLL_RECORDS, 0.1)
+        return reader.poll(at_once, 0.1)
     except OffsetOutOfRange as error:  # Purged under our feet: go on with what is left.
         first = broker.offsets([error.partition], "earliest")[error.partition]
         reader.seek(error.partition, first)

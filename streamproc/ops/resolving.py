@@ -26,6 +26,7 @@ from streamproc.ops.letter_feed import RESOLVED_PREFIX
 from streamproc.ops.letters import WAITING, Letter, Selection, Summary
 from streamproc.ops.monitor import Monitor
 from streamproc.ops.text import Payload, moment, plural
+from streamproc.topology.layout import NodeLayout
 
 _BATCH_LETTERS: Final = 1_000
 _BATCH_BYTES: Final = 4 << 20
@@ -185,9 +186,8 @@ class Resolution:
         node = self._target.layout.node(batch[0][0].node)
         by_partition: dict[int | None, list[Row]] = {}
         for summary, row in batch:
-            if row:  # An item's state is in the partition where it first came.
-                first_partition = int(summary.origin.split(":")[1]) if node.stateful else None
-                by_partition.setdefault(first_partition, []).append(row)
+            if row:
+                by_partition.setdefault(_place_of_retry(node, summary, row), []).append(row)
         self._check_fit(node.in_topic, batch)
         for partition, retries in by_partition.items():
             producer.write(node.in_topic, retries, partition)
@@ -215,3 +215,12 @@ class Resolution:
             found = broker.offsets(partitions, "end")
             ends[topic] = [found[partition] for partition in partitions]
         return ends
+
+
+def _place_of_retry(node: NodeLayout, letter: Summary, row: Row) -> int | None:
+    """`None` places it by its key. Until a repartition, an item's state is where the item first came."""
+    if not node.stateful:
+        return None
+    if node.generation == 1:
+        return int(letter.origin.split(":")[1])
+    return 0 if row[1] is None else None

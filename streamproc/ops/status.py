@@ -9,6 +9,7 @@ from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import ControlView, Entry
 from streamproc.metadata.counts import Counts, counts_in, read_all_checkpoints, timer_counts
+from streamproc.metadata.generations import outgrown
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.target import Target
@@ -24,7 +25,7 @@ class NodeStatus:
     node: NodeLayout
     lag: int
     counts: Mapping[Outcome, int]
-    held: str | None  # Why an operator or a halt keeps it from consuming.
+    held: str | None  # Why an operator, a halt or its input's growth keeps it from consuming.
     reports: Mapping[str, Entry]  # What each live worker says of this node.
     last_late: Entry | None = None  # Its last report of late items.
     timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
@@ -113,6 +114,7 @@ class StatusReader:
             lag = _lag(broker, partitions, checkpoints[node.name]) if partitions else 0
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             held = steering.why_held(node.stored_name) if steering else None
+            held = outgrown(node, sizes) or held
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
             timers = sum((timer_counts(each.extra) for each in checkpoints[node.name].values()), Counts())
             nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late, timers))

@@ -12,6 +12,8 @@ KEEPS_HOP: Final = "keeps_hop"
 # Of steps with state that go by event time: "ttl", "timers" or "order". Each allows the ones before it.
 TIMED: Final = "timed"
 TABLE_JOIN: Final = "table_join"  # Which of a table join's nodes it is.
+GENERATION: Final = "generation"  # Of the topics of a node whose state has been moved.
+PLACES_FOR: Final = "places_for"  # That node, in the one which the move has put before it.
 
 WINDOWED: Final = ("aggregate", "join")
 
@@ -27,6 +29,10 @@ def can_use_state(shape: str, stored: str) -> bool:
 
 def control_topic(topology: str) -> str:
     return f"{topology}.control"
+
+
+def own_topic(group: str, generation: int, suffix: str) -> str:
+    return f"{group}.{suffix}" if generation == 1 else f"{group}.g{generation}.{suffix}"
 
 
 @dataclass(frozen=True)
@@ -74,12 +80,21 @@ class NodeLayout:
         return f'a table join by {by} with how="{self.details["how"]}"'
 
     @property
+    def generation(self) -> int:
+        return int(self.details.get(GENERATION, 1))
+
+    @property
+    def offset_base(self) -> int:
+        """For offsets that go into its state, so that none repeats one of an earlier generation."""
+        return (self.generation - 1) << 44
+
+    @property
     def in_topic(self) -> str:
-        return f"{self.group}.in"
+        return own_topic(self.group, self.generation, "in")
 
     @property
     def changelog_topic(self) -> str:
-        return f"{self.group}.changelog"
+        return own_topic(self.group, self.generation, "changelog")
 
     @property
     def has_changelog(self) -> bool:

@@ -14,7 +14,7 @@ from streamproc.resilience.settings import Resilience
 from streamproc.topology import checks
 from streamproc.topology.chains import chained
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
-from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.layout import GENERATION, Layout, NodeLayout, own_topic
 from streamproc.topology.node_plan import Edge, Inlet, NodePlan
 from streamproc.topology.options import DEFAULTS, NodeKeywords, resilience_of
 from streamproc.topology.value_types import gets_typed_values, typed_readers
@@ -26,6 +26,7 @@ class Plan:
     layout: Layout
     nodes: Mapping[str, NodePlan]  # In the layout's order.
     context: RunContext
+    as_written: "Plan | None" = None  # Of the code alone, if a repartition has made this one differ.
 
 
 def make_plan(graph: Graph, context: RunContext) -> Plan:
@@ -116,7 +117,7 @@ def _dead_letters(graph: Graph, context: RunContext) -> DeadLetters:
 
 
 def _in_topic(graph: Graph, node: Node) -> str:
-    return f"{graph.name}.{checks.stored_name(node)}.in"
+    return own_topic(f"{graph.name}.{checks.stored_name(node)}", node.details.get(GENERATION, 1), "in")
 
 
 def _codecs(

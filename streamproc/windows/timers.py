@@ -123,12 +123,12 @@ class StoredItem(NamedTuple):
     headers: Headers | None
     origin: Appearance
 
-    def entry(self) -> Changes:
+    def entry(self, offset_base: int = 0) -> Changes:
         texts = [
             (name, None if data is None else data.decode("latin-1")) for name, data in self.headers or ()
         ]
         head = orjson.dumps((*self.origin, texts or None))
-        entry = _ITEM_ENTRY.pack(WINDOW, self.time + 1, _ITEM, self.origin.offset) + self.key
+        entry = _ITEM_ENTRY.pack(WINDOW, self.time + 1, _ITEM, offset_base + self.origin.offset) + self.key
         return {entry: head if self.value is None else b"%b\n%b" % (head, self.value)}
 
     @classmethod

@@ -77,7 +77,8 @@ class SqliteBroker:
                     raise BrokerError(f"cannot purge {partition} before {offset}, which is past its end")
                 log.purge(sql, partition, offset)
 
-    def delete(self, group: str, topics: Collection[str]) -> None:
+    def delete(self, group: str | None, topics: Collection[str]) -> None:
+        group = group or ""  # No group has that name.
         # One that never joins still puts out the members that have died.
         onlooker = Membership(
             self._database, group, (), instance_id=None, together=False, session_timeout=self._session_timeout

@@ -29,13 +29,14 @@ class Inlets:
         self.annotation: Any = Any  # The type that the node's code gets.
 
     def of(self, item: Item) -> Inlet:
-        """A manual retry is still in the format of the topic that it first came from."""
+        """A manual retry, or an item that a repartition has moved, is in its first topic's format."""
         if type(message := item.message) is Due and message.origin:
             return self._by_topic.get(message.origin.topic) or self._by_topic[item.partition.id.topic]
         if item.envelope:
             if "due" in item.envelope:
                 return self._of_due
-            if first := self._by_topic.get(item.envelope.get("retry", {}).get("topic")):
+            origin = item.envelope.get("retry") or item.envelope.get("moved", {})
+            if first := self._by_topic.get(origin.get("topic")):
                 return first
         return self._by_topic[item.partition.id.topic]
 

@@ -191,9 +191,16 @@ def written_key(envelope: Envelope) -> bytes | None:
 def _has_canonical_keys(edge: Edge, services: Services) -> bool:
     if edge.reader is None or edge.reader not in services.canonical_keys:
         return False
+    if _read_a_topic(edge.reader, services):
+        return False
     # A record's own key in any format but JSON stays as it is, so the other side of a join has to as well.
     sides = services.plan.nodes[edge.reader].node.inputs
     return not edge.side or edge.key_codec is JSON or all(side.key for side in sides)
+
+
+def _read_a_topic(node: str, services: Services) -> bool:
+    """Before its repartition. Its state then has the keys as their producers wrote them."""
+    return any(inlet.user_topic for inlet in services.plan.nodes[node].inlets.values())
 
 
 def _sealed(edge: Edge, headers: Headers | None, written: bytes | None) -> Headers | None:

@@ -24,6 +24,8 @@ def rules_of(topic: UserTopic) -> EventTime:
 def writer_name(node: NodePlan, topic: str) -> str:
     """What watermarks call the node's partitions of one topic. One that keeps time has one for all."""
     name = node.layout.stored_name
+    if node.layout.generation > 1:  # What its former partitions have said must not count for these.
+        name += f"@{node.layout.generation}"
     return name if topic == node.layout.in_topic or node.node.timing else f"{name}:{topic}"
 
 

@@ -10,6 +10,7 @@ from streamproc.model.clock import Clock
 from streamproc.model.copies import only_reads
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.event_time import routes
+from streamproc.topology.graph import UserTopic
 from streamproc.topology.stateful import parameter_type
 from streamproc.windows.event_time import EventTime, to_milliseconds
 
@@ -23,8 +24,13 @@ def stampers_of(node: NodeContext, annotation: Any) -> dict[str, "Stamper"]:
     """By topic, for a node that keeps time."""
     most_ahead = routes.most_ahead(node.services.plan, node.plan)
     rules = routes.own_time(node.plan) or EventTime(max_ahead_ms=most_ahead)
+
+    def rules_in(topic: UserTopic | None) -> EventTime:
+        """A repartitioned node still meets items of the topic that it once read."""
+        return routes.rules_of(topic) if topic and not node.layout.user_topics else rules
+
     return {
-        topic: Stamper(rules, node.clock, inlet.codec, annotation, ours=inlet.ours)
+        topic: Stamper(rules_in(inlet.user_topic), node.clock, inlet.codec, annotation, ours=inlet.ours)
         for topic, inlet in node.plan.inlets.items()
     }
 

@@ -23,7 +23,7 @@ POSITION: Final = "state"
 
 _LOG_SECONDS: Final = 2.0
 _TIDY_SECONDS = 60.0
-_RENAME: Final = "give the node a new name to start afresh"
+_RENAME: Final = "give the node a new name, which gives up all its state"
 
 
 class StateManager(CommitHook):
@@ -183,7 +183,7 @@ class StateManager(CommitHook):
         if not can_use_state(self._shape, was := partitions[-1].extra[SHAPE]):
             raise DefinitionError(
                 f'node "{self._node.name}" holds the state of {was}, and is now {self._shape}; '
-                "go back to that, or give the node a new name to start afresh"
+                f"go back to that, or {_RENAME}"
             )
         for partition in partitions:
             if SHAPE not in partition.extra:

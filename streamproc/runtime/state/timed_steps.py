@@ -179,7 +179,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             headers = seal({}, headers)
         stored = StoredItem(key, message.value(), time, headers, first_appearance(partition.id, message, {}))
         continuation.result = UNCOUNTED
-        return self.keep(continuation, stored.entry())
+        return self.keep(continuation, stored.entry(self.node.layout.offset_base))
 
     def _set_aside(self, continuation: Continuation, line: Timeline, watermark: int) -> None:
         item, current = continuation.item, line.watermark

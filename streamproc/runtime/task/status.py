@@ -38,6 +38,7 @@ class TaskStatus:
     commit_seconds: float = 0.0
     commit_trouble: CommitTrouble | None = None
     breaker_state: str | None = None
+    outgrown: str | None = None  # Why it needs a repartition.
     stages: "Mapping[str, TaskStatus]" = field(default_factory=dict)  # Of the nodes that run in it, by name.
 
 

@@ -14,6 +14,7 @@ from streamproc.runtime.task.chains.chain import Chain
 from streamproc.runtime.task.group_member import GroupMember
 from streamproc.runtime.task.hooks.commit_health import CommitHealth
 from streamproc.runtime.task.hooks.counts import CommittedCounts
+from streamproc.runtime.task.hooks.input_growth import InputGrowth
 from streamproc.runtime.task.hooks.oversized import OversizedItems
 from streamproc.runtime.task.hooks.topic_watch import TopicWatch
 from streamproc.runtime.task.intake import Intake
@@ -58,6 +59,8 @@ class StreamTask(Processor):
         self._own_hooks: list[CommitHook] = [self._counts, oversized, self._health]
         if node.services.has_topic_ids:
             self._own_hooks.append(TopicWatch(node, state, lambda id: self.member.start_over(id)))
+        self._growth = InputGrowth(node, state) if node.layout.stateful and node.layout.user_topics else None
+        self._own_hooks += filter(None, [self._growth])
         state.hooks = [*self._own_hooks, *state.hooks]
         self._chain.attach(self)
         self.member: GroupMember = GroupMember(
@@ -180,6 +183,7 @@ class StreamTask(Processor):
             commit_seconds=self.member.commit_seconds,
             commit_trouble=self._health.trouble,
             breaker_state=circuit.state if circuit else None,
+            outgrown=self._growth.blocked if self._growth else None,
             stages=stages,
         )
 

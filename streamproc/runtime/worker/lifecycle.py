@@ -20,7 +20,7 @@ from streamproc.runtime.core.shutdown import Shutdown, Stage
 from streamproc.runtime.worker.garbage import rare_collections
 from streamproc.runtime.worker.identity import worker_id
 from streamproc.runtime.worker.monitor import WorkerMonitor
-from streamproc.runtime.worker.startup import chosen_nodes, prepare
+from streamproc.runtime.worker.startup import as_they_run, chosen_nodes, prepare
 from streamproc.runtime.worker.worker import WATCH_SECONDS, OnProgress, Worker
 from streamproc.telemetry.system import raise_descriptor_limit
 from streamproc.topology.plan import Plan
@@ -106,4 +106,6 @@ class _Life:
         state_dir = folder / "state" / plan.layout.name / f"{name}.{settings.process}"
         services, rollout = prepare(plan, settings, broker, fleet, name, state_dir, self.shutdown)
         clients.callback(rollout.close)
+        nodes = as_they_run(services.plan, nodes)
+        monitor.adopt(services.plan, nodes)
         return Worker(services, rollout, monitor, nodes, folder, self.on_progress)

@@ -64,6 +64,10 @@ class WorkerMonitor:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def adopt(self, plan: Plan, nodes: Sequence[NodePlan]) -> None:
+        """A repartition may have added nodes to those of the code."""
+        self._plan, self._names = plan, [node.name for node in nodes]
+
     def started(self, task: StreamTask) -> None:
         self._seen[task.node.name] = task
         self._unstarted.pop(task.node.name, None)
@@ -130,6 +134,8 @@ class WorkerMonitor:
 
     def _why_unready(self, name: str) -> str | None:
         task, (seconds, reason) = self._seen.get(name), self._failing(name)
+        if task and task.status.outgrown:
+            return f"has stopped: {task.status.outgrown}"
         if seconds > UNREADY_SECONDS:
             return f"has been unable to commit for {seconds:.0f} s: {reason}"
         return None if task and task.status.ready else "is not set up"

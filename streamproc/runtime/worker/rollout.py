@@ -21,11 +21,12 @@ from streamproc.metadata.deployment import (
     read_reports,
     spelling_key,
 )
+from streamproc.metadata.generations import as_deployed
 from streamproc.metadata.holdings import in_words, unread
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.state_classes import CLASSES, StateClasses
 from streamproc.model.clock import WorkerClock
-from streamproc.model.errors import DefinitionError
+from streamproc.model.errors import DefinitionError, StreamprocError
 from streamproc.topology.layout import WINDOWED
 from streamproc.topology.plan import Plan
 
@@ -49,10 +50,17 @@ class Rollout(ControlView):
         self._classes = StateClasses(plan)
         self._outdated: dict[str, str] = {}  # By stored name: what its state has, and this code has not.
         self._runs: Collection[str] = ()  # The names of this worker's nodes.
-        self._deploying = False
+        self._deploying = self._has_adopted = False
         self.canonical_keys: frozenset[str] = frozenset()  # The nodes that have them. `admit` sets it.
         self._others_seen_at = self._looked_at = self._clock.monotonic()
         self._warn_at = self._looked_at + PRESENCE_SECONDS
+
+    def adopt_generations(self) -> Plan:
+        """At start, once caught up. Returns the plan to run, which names the topics that are in use."""
+        self._plan, self._has_adopted = as_deployed(self._plan, self.entries), True
+        self.id, self._stood_down = fingerprint(self._plan.layout), self._feeding_the_retired()
+        self._classes = StateClasses(self._plan)
+        return self._plan
 
     def admit(self) -> None:
         """At start, once caught up. Raises `DefinitionError` if this is a deploy that would strand data."""
@@ -129,6 +137,9 @@ class Rollout(ControlView):
         return self.why_stood_down(node) or super().why_held(node)
 
     def apply(self, key: str, entry: Entry | None) -> None:
+        if self._has_adopted and entry and key.startswith(control.GENERATION_PREFIX):
+            name = key.removeprefix(control.GENERATION_PREFIX)
+            raise StreamprocError(f'the state of node "{name}" has moved to new topics; start this worker again')
         super().apply(key, entry)
         if key == control.LAYOUT:
             self._deployed = Deployment.of(self.entries)

@@ -1,8 +1,9 @@
 """What has to be in place before a worker's first node starts."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from streamproc.broker.interface import Broker
+from streamproc.broker.interface import Broker, TopicSpec
 from streamproc.fleet import Fleet
 from streamproc.metadata.provision import create_missing, needed_topics, topic_problems
 from streamproc.model.errors import DefinitionError
@@ -10,6 +11,7 @@ from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.runtime.worker.rollout import Rollout
+from streamproc.topology.layout import PLACES_FOR
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 
@@ -28,6 +30,12 @@ def chosen_nodes(plan: Plan, settings: RunSettings) -> list[NodePlan]:
     return nodes
 
 
+def as_they_run(plan: Plan, chosen: Sequence[NodePlan]) -> list[NodePlan]:
+    """Those nodes in the plan that `prepare` has found, with any that a repartition has put before them."""
+    names = {node.name for node in chosen}
+    return [node for name, node in plan.nodes.items() if node.layout.details.get(PLACES_FOR, name) in names]
+
+
 def prepare(
     plan: Plan,
     settings: RunSettings,
@@ -38,17 +46,15 @@ def prepare(
     shutdown: Shutdown,
 ) -> tuple[Services, Rollout]:
     """Creates nothing if the topology is refused."""
-    layout = plan.layout
-    specs, counts = needed_topics(broker, layout)
-    if problems := list(topic_problems(broker, layout, specs, counts)):
-        raise DefinitionError(*problems)
-    if layout.control_topic not in counts:
-        counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
+    if not broker.partition_counts([plan.layout.control_topic]):
+        create_missing(broker, *_checked_topics(broker, plan), allowed=plan.graph.create_topics)
     control = Rollout(broker, plan, shutdown.clock)
     try:
+        control.catch_up()
+        plan = control.adopt_generations()
+        layout, (specs, counts) = plan.layout, _checked_topics(broker, plan)
         read_only = {topic for node in layout.nodes for topic in node.user_topics}
         read_only -= {spec.name for spec in specs}
-        control.catch_up()
         control.admit()
         counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
         limits = broker.max_record_bytes(counts.keys() - read_only)
@@ -74,3 +80,10 @@ def prepare(
         has_topic_ids,
         compacted,
     ), control
+
+
+def _checked_topics(broker: Broker, plan: Plan) -> tuple[list[TopicSpec], dict[str, int]]:
+    specs, counts = needed_topics(broker, plan.layout)
+    if problems := list(topic_problems(broker, plan.layout, specs, counts)):
+        raise DefinitionError(*problems)
+    return specs, counts

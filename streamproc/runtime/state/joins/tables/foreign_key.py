@@ -62,6 +62,7 @@ class Subscribing(TableOperator[References]):
         super().__init__(node, task, observer)
         assert self.spec.foreign_key
         self._foreign_key = self.spec.foreign_key
+        self._offset_base = node.layout.offset_base
         self._decode = self.decoders[node.layout.in_topic]
         self._match = _outlet_to(node, f"{self.spec.join}-match")
         self._answering = _Answering(self)
@@ -75,11 +76,12 @@ class Subscribing(TableOperator[References]):
         row, time, match = message.value(), time_of(message), self._match
         foreign = None if row is None else self._foreign_key_of(go, row)
         go.stage, left_key = "encode", key.decode("latin-1")
-        claim, before = tables.of(key) or (message.offset(), None)
+        fresh = self._offset_base + message.offset()
+        claim, before = tables.of(key) or (fresh, None)
         writes: list[Write] = []
         if before is not None and before != foreign:
             writes.append((match.edge.topic, (None, before, time, seal({_SUBSCRIBER: [left_key, claim]}))))
-            claim = message.offset()
+            claim = fresh
         stays = row is not None and (foreign is not None or self.spec.keeps_unmatched)
         if foreign is None or foreign != before:
             writes.append(
