@@ -55,7 +55,9 @@ def drop(target: Target, name: str, yes: bool) -> None:
 @click.option("--partitions", required=True, type=int, metavar="P", help="How many it is to have.")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @click.option("--accept-data-loss", is_flag=True, help="Go on although records or checkpoints have gone.")
-def repartition(settings: Settings, file: str, name: str, partitions: int, yes: bool, accept_data_loss: bool) -> None:
+def repartition(
+    settings: Settings, file: str, name: str, partitions: int, yes: bool, accept_data_loss: bool
+) -> None:
     """Move a node's state and unread items into new topics with P partitions.
 
     Stop all workers first. It can be killed at any moment and run again.

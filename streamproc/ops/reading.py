@@ -14,7 +14,10 @@ _PATIENCE_SECONDS: Final = 40  # Longer than Kafka takes to abort the transactio
 
 
 def read_between(
-    broker: Broker, starts: Mapping[Partition, int], ends: Mapping[Partition, int], at_once: int = _POLL_RECORDS
+    broker: Broker,
+    starts: Mapping[Partition, int],
+    ends: Mapping[Partition, int],
+    at_once: int = _POLL_RECORDS,
 ) -> Generator[Fetched, None, None]:
     """The committed records from each start up to each end."""
     left = {partition: end for partition, end in ends.items() if starts[partition] < end}

@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, Final, Protocol
+from typing import Any, Final
 
 from streamproc.broker.interface import Broker, Commit, Consumer, Producer
 from streamproc.metadata.counts import (
@@ -57,7 +57,9 @@ def of_rekeying(old: Standing, watermarks: Mapping[Partition, int]) -> dict[Part
             # A node that keeps time has it beside its state, and any other with the user's partition.
             saved = [old.home(partition.number), old.checkpoints.get(partition, Checkpoint(0))]
             times = [watermarks.get(partition, NEVER), *(each.extra.get(TIME, [NEVER])[0] for each in saved)]
-            if partition.number >= old.width:  # Its keys come from the others, so it need not wait for its own.
+            if (
+                partition.number >= old.width
+            ):  # Its keys come from the others, so it need not wait for its own.
                 times.append(_lowest_watermark(old))
             extra = {TIME: [max(times), 0]} if max(times) > NEVER else {}
             found[partition] = Checkpoint(end, extra=extra, topic_id=old.topic_ids.get(partition.topic))
@@ -65,7 +67,11 @@ def of_rekeying(old: Standing, watermarks: Mapping[Partition, int]) -> dict[Part
 
 
 def _lowest_watermark(old: Standing) -> int:
-    times = [each.extra[TIME][0] for at, each in old.checkpoints.items() if at.number < old.width and TIME in each.extra]
+    times = [
+        each.extra[TIME][0]
+        for at, each in old.checkpoints.items()
+        if at.number < old.width and TIME in each.extra
+    ]
     return int(min(times, default=NEVER))
 
 
@@ -98,14 +104,20 @@ class _Assignment:
 
 
 @contextmanager
-def in_group(broker: Broker, node: NodeLayout, checkpoints: Mapping[Partition, Checkpoint]) -> Iterator[Consumer]:
+def in_group(
+    broker: Broker, node: NodeLayout, checkpoints: Mapping[Partition, Checkpoint]
+) -> Iterator[Consumer]:
     """A member of the node's group that holds those partitions, as only a member may commit."""
     assignment, topics = _Assignment(checkpoints), sorted({partition.topic for partition in checkpoints})
     client_id, deadline = f"{node.group}.move", time.monotonic() + _JOIN_SECONDS
-    with closing(broker.consumer(node.group, topics, assignment, client_id=client_id, together=node.stateful)) as member:
+    with closing(
+        broker.consumer(node.group, topics, assignment, client_id=client_id, together=node.stateful)
+    ) as member:
         while not assignment.held >= checkpoints.keys():
             if time.monotonic() > deadline:
-                raise StreamprocError(f'group "{node.group}" still has other members; stop them, and run this again')
+                raise StreamprocError(
+                    f'group "{node.group}" still has other members; stop them, and run this again'
+                )
             member.poll(1, 0.05)
         yield member
 

@@ -86,11 +86,11 @@ class Move:
         self._steering = steering = control_entries(self._broker, self._plan.layout.name)
         self._plan = plan = as_deployed(self._plan, steering)
         if not (node := plan.layout.node(self._name)).stateful:
-            raise DefinitionError(
-                f'node "{node.name}" keeps no state, so there is nothing to move'
-            )
+            raise DefinitionError(f'node "{node.name}" keeps no state, so there is nothing to move')
         if self._wanted is not None and not 1 <= self._wanted <= MOST_PARTITIONS:
-            raise DefinitionError(f"the number of partitions is from 1 to {MOST_PARTITIONS:,}, not {self._wanted}")
+            raise DefinitionError(
+                f"the number of partitions is from 1 to {MOST_PARTITIONS:,}, not {self._wanted}"
+            )
         self._refuse_workers()
         old, deployed = Standing.of(self._broker, node), Deployment.of(steering)
         if not old.width and self._entries is None:
@@ -99,7 +99,11 @@ class Move:
                 "check --brokers or --data-dir"
             )
         changed = deployed and deployed.id != fingerprint(plan.layout)
-        if deployed and changed and (problems := list(Obstacles(self._broker, plan, deployed, steering, running=False))):
+        if (
+            deployed
+            and changed
+            and (problems := list(Obstacles(self._broker, plan, deployed, steering, running=False)))
+        ):
             raise DefinitionError(*problems)
         if old.shape and not can_use_state(_shape_of(node), old.shape):
             raise DefinitionError(
@@ -126,7 +130,9 @@ class Move:
                 with closing(Scratch(folder)) as scratch:
                     moved = self._move(producer, old, scratch, by, on_progress)
         except WriteFailed as error:
-            raise StreamprocError(f"the move was cut short, and has lost nothing; run it again: {error}") from None
+            raise StreamprocError(
+                f"the move was cut short, and has lost nothing; run it again: {error}"
+            ) from None
         if old.has_changed(self._broker):
             raise StreamprocError(
                 f'a worker started as node "{self._name}" got its new topics, and has used the old ones; what '
@@ -143,9 +149,13 @@ class Move:
         unused = set(steering.get(control.move_key(node.stored_name), {}).get("unused", ()))
         self._delete(node, unused - {node.generation})
 
-    def _move(self, producer: Producer, old: Standing, scratch: Scratch, by: str, on_progress: OnProgress) -> Moved:
+    def _move(
+        self, producer: Producer, old: Standing, scratch: Scratch, by: str, on_progress: OnProgress
+    ) -> Moved:
         generation = self._begin(producer, old)
-        plan = with_generations(self._plan, generations_in(self._steering) | {old.node.stored_name: generation})
+        plan = with_generations(
+            self._plan, generations_in(self._steering) | {old.node.stored_name: generation}
+        )
         node, count = plan.nodes[self._name], generation.partitions
         limits = self._create_topics(plan, old, count)
         writer = ChangelogWriter(producer, node, count, limits[node.layout.changelog_topic])
@@ -201,7 +211,9 @@ class Move:
         node = plan.layout.node(self._name)
         topics = [node.in_topic, node.changelog_topic]
         specs = [spec for spec in needed_topics(self._broker, plan.layout)[0] if spec.name in topics]
-        before = self._broker.max_record_bytes([old.node.in_topic, old.node.changelog_topic] if old.width else [])
+        before = self._broker.max_record_bytes(
+            [old.node.in_topic, old.node.changelog_topic] if old.width else []
+        )
         least = max(before.values(), default=0) + RECORD_OVERHEAD
         self._broker.create_topics(
             [
@@ -225,7 +237,10 @@ class Move:
             return sources
         node = self._plan.nodes[self._name]
         key_of = key_reader(node)
-        kept = ((each for each in source if not is_tally(node, each[0]) and keep(key_of(each[0]))) for source in sources)
+        kept = (
+            (each for each in source if not is_tally(node, each[0]) and keep(key_of(each[0])))
+            for source in sources
+        )
         return [*given, *kept]
 
     def _deployment(self, plan: Plan) -> dict[str, Entry]:
@@ -245,7 +260,9 @@ class Move:
         return dict.fromkeys(key for key in self._steering if key.startswith(f"ran/{old.node.stored_name}/"))
 
     def _delete(self, node: NodeLayout, generations: set[int]) -> None:
-        topics = [own_topic(node.group, each, suffix) for each in generations for suffix in ("in", "changelog")]
+        topics = [
+            own_topic(node.group, each, suffix) for each in generations for suffix in ("in", "changelog")
+        ]
         if existing := list(self._broker.partition_counts(topics)):
             self._broker.delete(None, existing)
 
@@ -270,7 +287,8 @@ class Move:
 def _notes_of(node: NodeLayout, starts: Mapping[Partition, Checkpoint]) -> dict[str, Entry]:
     """That these checkpoints exist, so that their loss will be noticed."""
     return {
-        f"{control.ran_key(node.stored_name, topic)}{number}": {"partitions": len(starts)} for topic, number in starts
+        f"{control.ran_key(node.stored_name, topic)}{number}": {"partitions": len(starts)}
+        for topic, number in starts
     }
 
 

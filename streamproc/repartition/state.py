@@ -67,7 +67,11 @@ def merged(node: NodePlan, sources: Sequence[Entries]) -> Iterator[tuple[bytes, 
     for pair in heapq.merge(*sources):
         if pair[0] == last and not is_tally(node, last):
             key = key_reader(node)(last)
-            whose = "records without a key have" if key is None else f"key {key.decode(errors='replace')!r:.80} has"
+            whose = (
+                "records without a key have"
+                if key is None
+                else f"key {key.decode(errors='replace')!r:.80} has"
+            )
             raise DefinitionError(
                 f'node "{node.name}": {whose} state in two partitions, and only you can say how that adds up; '
                 "run `streamproc state export`, make one line of the two, and import that"

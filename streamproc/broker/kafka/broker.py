@@ -167,7 +167,13 @@ class KafkaBroker:
 
     def delete(self, group: str | None, topics: Collection[str]) -> None:
         gone = [KafkaError.GROUP_ID_NOT_FOUND]
-        self._ask([group] if group else [], self._admin.delete_consumer_groups, "delete group", "Delete", ignore=gone)
+        self._ask(
+            [group] if group else [],
+            self._admin.delete_consumer_groups,
+            "delete group",
+            "Delete",
+            ignore=gone,
+        )
         self._seen.difference_update(topics)
         self._ask(topics, self._admin.delete_topics, "delete topic", "Delete", ignore=_UNKNOWN)
 

@@ -18,9 +18,9 @@ from streamproc.runtime.core.outputs import Carried
 from streamproc.runtime.operators.fast_path import FastOperator
 from streamproc.runtime.operators.links import DECODE, ENCODE, ROUTE, Builder, Exit, KeyOf, Link, Stop
 from streamproc.topology.graph import BRANCH, MAIN
+from streamproc.topology.layout import PLACES_FOR
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import TableJoinSpec
-from streamproc.topology.layout import PLACES_FOR
 from streamproc.topology.steps import Function, annotation_of
 from streamproc.topology.streams import Branches
 
@@ -161,7 +161,9 @@ class Forwarding(FastOperator):
                 return self.node.inlets.decoders(annotation)
         declared = [each.value_type for each in self.node.plan.node.inputs]
         try:
-            if (functions or PLACES_FOR in self.node.layout.details) and all(each == declared[0] for each in declared):
+            if (functions or PLACES_FOR in self.node.layout.details) and all(
+                each == declared[0] for each in declared
+            ):
                 return self.node.inlets.decoders(declared[0])
         except DefinitionError:  # A result's annotation need not be one that can be validated.
             pass

@@ -139,7 +139,9 @@ class Rollout(ControlView):
     def apply(self, key: str, entry: Entry | None) -> None:
         if self._has_adopted and entry and key.startswith(control.GENERATION_PREFIX):
             name = key.removeprefix(control.GENERATION_PREFIX)
-            raise StreamprocError(f'the state of node "{name}" has moved to new topics; start this worker again')
+            raise StreamprocError(
+                f'the state of node "{name}" has moved to new topics; start this worker again'
+            )
         super().apply(key, entry)
         if key == control.LAYOUT:
             self._deployed = Deployment.of(self.entries)
