@@ -32,7 +32,7 @@ def outgrown(node: NodeLayout, counts: Mapping[str, int]) -> str | None:
     for topic in node.user_topics:
         if width and (count := counts.get(topic, width)) != width:
             return (
-                f'its state is in {width} partition{"s" * (width != 1)}, but topic "{topic}" now has {count}, '
+                f'topic "{topic}" has gone from {width} to {count} partitions, '
                 f"so keys have moved away from their state; {how_to_repartition(node, count)}"
             )
     return None

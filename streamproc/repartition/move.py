@@ -127,32 +127,42 @@ class Move:
             # The id of all operators: it fences another move, or a manual retry on its way to the old topic.
             with closing(self._broker.producer(f"{layout.name}.ops")) as producer:
                 old = self.check()
-                with closing(Scratch(folder)) as scratch:
-                    moved = self._move(producer, old, scratch, by, on_progress)
+                generation = self._begin(producer, old)
+                try:
+                    with closing(Scratch(folder)) as scratch:
+                        moved = self._move(producer, old, generation, scratch, by, on_progress)
+                except DefinitionError:  # Only a refusal is sure to have committed nothing.
+                    self._delete(old.node, {generation.number})
+                    raise
         except WriteFailed as error:
             raise StreamprocError(
                 f"the move was cut short, and has lost nothing; run it again: {error}"
             ) from None
         if old.has_changed(self._broker):
             raise StreamprocError(
-                f'a worker started as node "{self._name}" got its new topics, and has used the old ones; what '
-                f'it read may be processed twice, and what it sent to "{old.node.in_topic}" is still there'
+                f'a worker started as node "{self._name}" got its new topics, and has used the old ones; '
+                f'what it read may run twice, and what it sent to "{old.node.in_topic}" is left there'
             )
         self.tidy()
         return moved
 
     def tidy(self) -> None:
-        """Deletes the topics of the generations that are not in use."""
+        """Deletes earlier generations' topics. A later one may be that of a move which is under way."""
         layout = self._plan.layout
         steering = control_entries(self._broker, layout.name)
         node = as_deployed(self._plan, steering).layout.node(self._name)
-        unused = set(steering.get(control.move_key(node.stored_name), {}).get("unused", ()))
-        self._delete(node, unused - {node.generation})
+        unused = steering.get(control.move_key(node.stored_name), {}).get("unused", ())
+        self._delete(node, {number for number in unused if number < node.generation})
 
     def _move(
-        self, producer: Producer, old: Standing, scratch: Scratch, by: str, on_progress: OnProgress
+        self,
+        producer: Producer,
+        old: Standing,
+        generation: Generation,
+        scratch: Scratch,
+        by: str,
+        on_progress: OnProgress,
     ) -> Moved:
-        generation = self._begin(producer, old)
         plan = with_generations(
             self._plan, generations_in(self._steering) | {old.node.stored_name: generation}
         )
@@ -244,7 +254,7 @@ class Move:
         return [*given, *kept]
 
     def _deployment(self, plan: Plan) -> dict[str, Entry]:
-        """The layout with the new topics, as a worker would publish it, for the commands that have no code."""
+        """The layout with the new topics, as a worker would publish it, for commands without code."""
         deployed = Deployment.of(self._steering)
         known = deployed.known_nodes if deployed else {}
         spellings = {
@@ -270,8 +280,8 @@ class Move:
         reports, now = control_entries(self._broker, self._plan.layout.name, control.WORKERS), time.time()
         if present := sorted(name for name, each in reports.items() if now - each["time"] < PRESENCE_SECONDS):
             raise DefinitionError(
-                f'topology "{self._plan.layout.name}" has workers that run ({", ".join(present)}); stop all of '
-                f"them first. One that was killed counts as running for {PRESENCE_SECONDS:.0f} s"
+                f'topology "{self._plan.layout.name}" has workers that run ({", ".join(present)}); stop '
+                f"them all first. One that was killed counts as running for {PRESENCE_SECONDS:.0f} s"
             )
 
     def _on_loss(self, loss: str) -> None:

@@ -63,7 +63,7 @@ class Standing:
             elif checkpoint is None and ran:
                 yield f"its checkpoint for {partition} is gone, so items could count twice"
             elif checkpoint and SHAPE not in checkpoint.extra and self.position(partition.number):
-                yield f"its checkpoint for {partition} was reset, but its state was not, so items could count twice"
+                yield f"its checkpoint for {partition} was reset, so items could count twice"
 
     def has_changed(self, broker: Broker) -> bool:
         """Whether anything has been committed or sent to the node since."""
@@ -77,7 +77,7 @@ class Standing:
         if checkpoint.topic_id not in (None, self.topic_ids.get(partition.topic, checkpoint.topic_id)):
             return f'topic "{partition.topic}" was deleted and made anew since its checkpoint for {partition}'
         if checkpoint.offset < (earliest := self.earliest[partition]):
-            return f"offsets {checkpoint.offset} to {earliest - 1} of {partition} were deleted before it read them"
+            return f"offsets {checkpoint.offset} to {earliest - 1} of {partition} were deleted unread"
         if checkpoint.offset > self.ends[partition]:
             return f"its checkpoint {checkpoint.offset} is past the end of {partition}"
         return None

@@ -73,7 +73,7 @@ def merged(node: NodePlan, sources: Sequence[Entries]) -> Iterator[tuple[bytes, 
                 else f"key {key.decode(errors='replace')!r:.80} has"
             )
             raise DefinitionError(
-                f'node "{node.name}": {whose} state in two partitions, and only you can say how that adds up; '
+                f'node "{node.name}": {whose} state in two partitions, which we cannot add up; '
                 "run `streamproc state export`, make one line of the two, and import that"
             )
         last = pair[0]
@@ -108,7 +108,7 @@ class ChangelogWriter:
                 failed_rows[number] += 1
             if (length := len(entry) + len(value)) > largest:
                 raise DefinitionError(
-                    f'node "{self._node.name}": the state of key {key_of(entry)!r:.80} takes {length:,} bytes, '
+                    f'node "{self._node.name}": key {key_of(entry)!r:.80} has {length:,} bytes of state, '
                     f"and the limit is {largest:,}"
                 )
             if (size := size + length + ENTRY_OVERHEAD) > HELD_BYTES:

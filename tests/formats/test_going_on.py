@@ -13,9 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from streamproc import Incomplete
+from streamproc import Incomplete, RunContext
+from streamproc.broker.settings import Connection, open_broker
 from streamproc.fleet import open_fleet
+from streamproc.ops.target import Target
 from streamproc.progress import checkpoint
+from streamproc.repartition.move import Move
+from streamproc.topology.plan import make_plan
 from tests.formats import job, samples
 from tests.ops.shop import finish, invoke
 
@@ -67,7 +71,20 @@ def test_a_worker_finishes_open_windows_and_half_read_sources_with_the_right_tot
     finish_shop(stored)
     restored = re.findall(r"restored partition \d from (its local copy|\d+ changelog)", caplog.text)
     assert [how == "its local copy" for how in restored] == [local_state == "kept"] * 8
+    check_totals(stored)
 
+
+def test_repartitioned_nodes_finish_with_the_right_totals(stored):
+    connection = Connection.resolve(None, None, Path(".streamproc"))
+    plan = make_plan(job.shop(mended=True)._graph, RunContext())
+    with closing(open_broker(connection)) as broker:
+        for name, partitions in {"total": 3, "visit": 1, "rank": 5, "match": 3}.items():
+            assert Move(Target(connection, broker, plan.layout, plan), name, partitions).run("tester").entries
+    finish_shop(stored)
+    check_totals(stored)
+
+
+def check_totals(stored):
     totals = [
         (r["key"], r["start"], r["value"]["sales"], r["value"]["amount"]) for r in topic(stored, "totals")
     ]
