@@ -18,6 +18,7 @@ from streamproc.metadata.deployment import PRESENCE_SECONDS, Deployment, fingerp
 from streamproc.metadata.generations import as_deployed, generations_in
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.provision import needed_topics
+from streamproc.metadata.state_classes import StateClasses
 from streamproc.model.errors import DefinitionError, StreamprocError
 from streamproc.model.records import Partition
 from streamproc.ops.actions import Action
@@ -98,12 +99,10 @@ class Move:
                 f'node "{node.name}" has never run at {self._broker.location}, so it has no state to move; '
                 "check --brokers or --data-dir"
             )
-        changed = deployed and deployed.id != fingerprint(plan.layout)
-        if (
-            deployed
-            and changed
-            and (problems := list(Obstacles(self._broker, plan, deployed, steering, running=False)))
-        ):
+        problems = list(StateClasses(plan).obstacles(self._broker, steering, running=False))
+        if deployed and deployed.id != fingerprint(plan.layout):
+            problems += Obstacles(self._broker, plan, deployed, steering, running=False)
+        if problems:
             raise DefinitionError(*problems)
         if old.shape and not can_use_state(_shape_of(node), old.shape):
             raise DefinitionError(
@@ -264,7 +263,8 @@ class Move:
             and (node.layout.kind in WINDOWED or any(each.key for each in node.node.inputs))
         }
         successor = deployed.followed_by(plan.layout) if deployed else Deployment.first(plan.layout)
-        return spellings | {control.LAYOUT: successor.to_json()}
+        classes = StateClasses(plan).entries(self._steering, [] if self._entries is None else [self._name])
+        return spellings | classes | {control.LAYOUT: successor.to_json()}
 
     def _forgotten(self, old: Standing) -> dict[str, None]:
         return dict.fromkeys(key for key in self._steering if key.startswith(f"ran/{old.node.stored_name}/"))
