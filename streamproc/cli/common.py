@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamproc.broker.settings import Connection, open_broker
-from streamproc.metadata.generations import as_deployed
 from streamproc.model.errors import DefinitionError
-from streamproc.ops.target import Target, control_entries, stored_layout
+from streamproc.ops.target import Target, deployed_plan, stored_layout
 from streamproc.topology.checks import check_name
 
 if TYPE_CHECKING:
@@ -111,8 +110,7 @@ def open_target(settings: Settings, file: str | None, topology: str | None) -> I
             )
     config = {**_SMALL_PREFETCH, **settings.connection.kafka_config}
     with closing(open_broker(replace(settings.connection, kafka_config=config))) as broker:
-        if plan and any(node.stateful for node in plan.layout.nodes):
-            plan = as_deployed(plan, control_entries(broker, plan.layout.name))
+        plan = plan and deployed_plan(broker, plan)
         layout = plan.layout if plan else stored_layout(broker, str(topology))
         yield Target(settings.connection, broker, layout, plan)
 

@@ -15,9 +15,10 @@ from streamproc.cli.output import print_json, print_table, say
 from streamproc.cli.worker import leave, work
 from streamproc.metadata.counts import read_counts
 from streamproc.model.records import Outcome
+from streamproc.ops.target import deployed_plan
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.telemetry.logs import LogSettings, writing_logs
-from streamproc.topology.layout import Layout
+from streamproc.topology.plan import Plan
 
 
 def _from(variable: str) -> dict[str, Any]:
@@ -82,7 +83,7 @@ def run(settings: Settings, file: str, processes: int, as_json: bool, **options:
 
         result = supervise(processes, file, settings, run_settings, logs)
     if result.accountable:
-        _print_accounting(settings.connection, plan.layout, as_json)
+        _print_accounting(settings.connection, plan, as_json)
         if not as_json and logs.format == "text":
             say("These are the totals of all runs.", err=True)
     if result.message and logs.format == "json":
@@ -93,9 +94,9 @@ def run(settings: Settings, file: str, processes: int, as_json: bool, **options:
     leave(result)
 
 
-def _print_accounting(connection: Connection, layout: Layout, as_json: bool) -> None:
+def _print_accounting(connection: Connection, plan: Plan, as_json: bool) -> None:
     with closing(open_broker(connection)) as broker:
-        nodes = read_counts(broker, layout)
+        nodes = read_counts(broker, deployed_plan(broker, plan).layout)
     header = ["node", "read", *(outcome.value for outcome in Outcome)]
     rows = [
         [name, sum(counts.values()), *(counts[each] for each in Outcome)] for name, counts in nodes.items()

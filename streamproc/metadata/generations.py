@@ -27,9 +27,9 @@ def how_to_repartition(node: NodeLayout, partitions: int) -> str:
 
 
 def outgrown(node: NodeLayout, counts: Mapping[str, int]) -> str | None:
-    """Why a node with state cannot go on reading the user's topic, if so. Its `.in` has the state's width."""
-    width = counts.get(node.in_topic) if node.stateful else None
-    for topic in node.user_topics:
+    """Why a node with state cannot go on, if so. `counts` has its topics and its changelog."""
+    width = counts.get(node.changelog_topic) if node.stateful else None
+    for topic in node.topics:
         if width and (count := counts.get(topic, width)) != width:
             return (
                 f'topic "{topic}" has gone from {width} to {count} partitions, '

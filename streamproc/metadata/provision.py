@@ -124,13 +124,10 @@ def _width(node: NodeLayout, counts: Mapping[str, int], widths: Mapping[str, int
 
 def _width_problems(node: NodeLayout, counts: Mapping[str, int]) -> Iterator[str]:
     fixed = counts[node.changelog_topic]
-    kept = f'node "{node.name}" keeps its state in {fixed} partitions'
-    if (own := counts[node.in_topic]) != fixed:
-        yield f'{kept}, but topic "{node.in_topic}" has {own}; {how_to_repartition(node, own)}'
-    elif problem := outgrown(node, counts):
+    if problem := outgrown(node, counts):
         yield f'node "{node.name}": {problem}'
     elif node.partitions not in (None, fixed) and not node.user_topics:
         yield (
-            f"{kept}, but has partitions={node.partitions}; go back to that count, or "
-            f"{how_to_repartition(node, node.partitions or fixed)}"
+            f'node "{node.name}" keeps its state in {fixed} partitions, not partitions={node.partitions}; '
+            f"go back to that count, or {how_to_repartition(node, node.partitions or fixed)}"
         )

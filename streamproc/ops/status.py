@@ -106,7 +106,10 @@ class StatusReader:
         now = time.time()
         heard = sorted(reports.entries.items()) if reports else []
         workers = {name: each for name, each in heard if now - each["time"] < REPORT_LIFETIME}
-        sizes = broker.partition_counts({topic for node in layout.nodes for topic in node.topics})
+        changelogs = {node.changelog_topic for node in layout.nodes if node.stateful}
+        sizes = broker.partition_counts(
+            {topic for node in layout.nodes for topic in node.topics} | changelogs
+        )
         checkpoints = read_all_checkpoints(broker, layout, sizes)
         counts, nodes = counts_in(layout, checkpoints), []
         for node in layout.nodes:

@@ -44,6 +44,15 @@ def control_entries(broker: Broker, topology: str, number: int = control.STEERIN
     return view.entries if view else {}
 
 
+def deployed_plan(broker: Broker, plan: "Plan") -> "Plan":
+    """The code's plan, with the topics that its repartitioned nodes now use."""
+    if not any(node.stateful for node in plan.layout.nodes):
+        return plan
+    from streamproc.metadata.generations import as_deployed
+
+    return as_deployed(plan, control_entries(broker, plan.layout.name))
+
+
 def stored_layout(broker: Broker, topology: str) -> Layout:
     """The layout that the topology's workers last published."""
     stored = control_entries(broker, topology).get(control.LAYOUT)

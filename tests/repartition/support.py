@@ -36,7 +36,7 @@ class Job:
             )
 
     def grow(self, topic, partitions):
-        topic = self.site.topic(topic)
+        topic = topic if "." in topic else self.site.topic(topic)
         with closing(sqlite3.connect(self.connection.data_dir / "log.sqlite")) as sql, sql:
             sql.execute("UPDATE topics SET partitions = ? WHERE name = ?", (partitions, topic))
             query = "INSERT OR IGNORE INTO partitions (topic, number) VALUES (?, ?)"
@@ -62,6 +62,9 @@ class Job:
                 for message in fetched.messages:
                     found[message.key().decode()].append(message.value() and json.loads(message.value()))
         return dict(found)
+
+    def start(self, *arguments):
+        return self.site.start(self.module.__file__, *arguments, params=self.params)
 
     def finish(self, **options):
         finish(self.site, self.module.build(self.params), **options)

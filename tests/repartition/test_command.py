@@ -12,6 +12,7 @@ from streamproc.windows.values import StateCodec
 from tests.ops.shop import invoke
 from tests.repartition import totals
 from tests.repartition.support import Job
+from tests.support.waiting import wait_until
 
 USERS = 6
 
@@ -53,6 +54,45 @@ def test_unread_items_of_two_partitions_are_merged_by_time_and_keep_their_idempo
     job.finish(nodes=["totals"])
     assert latest(job) == all_up_to(48)
     assert all(f":{job.site.topic('in')}:" in each["id"] for each in job.read("out")["u0"][:6])
+
+
+def test_items_that_have_settled_behind_one_that_waits_do_not_run_again(embedded_site):
+    job = begun(embedded_site)
+    job.send("in", [item | {"busy": item["n"] == 12} for item in items(range(12, 24))])
+    worker = job.start()
+    wait_until(lambda: sum(map(len, job.read("out").values())) == 22, 60, "all but one key's items")
+    assert worker.stop() == 0
+    assert "2 unread items" in job.repartition("totals", 3).stdout
+    (job.site.folder / "mended").touch()
+    job.finish()
+    assert latest(job) == all_up_to(24)
+
+
+def test_growth_of_its_own_topic_ends_a_run_until_done_and_is_mended_too(embedded_site):
+    job = begun(embedded_site, keyed=1)
+    job.send("in", [item | {"busy": item["n"] == 12} for item in items(range(12, 18))])
+    worker = job.start("--until-done")
+    wait_until(lambda: sum(map(len, job.read("out").values())) == 17, 60, "all but one item")
+    job.grow(f"{job.site.name}.totals.in", 3)
+    assert worker.wait() != 0
+    assert "node repartition FILE --node totals --partitions 3" in worker.stderr
+    job.repartition("totals", 3)
+    (job.site.folder / "mended").touch()
+    job.finish()
+    assert latest(job) == all_up_to(18)
+
+
+def test_a_worker_that_the_command_has_not_seen_stops_at_the_switch(embedded_site, monkeypatch):
+    job = begun(embedded_site, keyed=1)
+    job.send("in", items([12]))
+    worker = job.start("--node", "totals-rekey")
+    wait_until(lambda: job.status()["totals-rekey"]["processed"] == 13, 60, "the worker to run")
+    monkeypatch.setattr(Move, "_refuse_workers", lambda _: None)
+    job.repartition("totals", 3)
+    assert worker.wait() != 0
+    assert "has moved to new topics" in worker.stderr
+    job.finish()
+    assert latest(job) == all_up_to(13)
 
 
 @pytest.mark.parametrize(("afterwards", "accepted"), [(2, True), (5, True), (4, False)])

@@ -71,12 +71,10 @@ def test_a_grown_input_stops_the_node_and_a_repartition_that_is_killed_loses_not
     wait_until(lambda: own_topics(site) == {"g4.in", "g4.changelog"}, 60, "the old topics to go")
 
     send(site, range(80, 120))
-    worker = site.start(FILE)
-    site.topics.wait_for(site.topic("out"), 119)
+    assert site.finish(FILE)["totals"]["processed"] == 119
     (site.folder / "mended").touch()
     invoke(site, "dlq", "retry", "--all", "--topology", site.name)
-    site.topics.wait_for(site.topic("out"), 120)
-    assert worker.stop() == 0
+    site.finish(FILE)
 
     found = results(site)
     for user in range(USERS):

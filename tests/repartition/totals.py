@@ -5,7 +5,7 @@ import pkgutil
 import signal
 from pathlib import Path
 
-from streamproc import Context, Topology
+from streamproc import Backoff, Context, ItemRetry, Topology, Transient
 
 
 def die_in(name, calls):
@@ -28,12 +28,14 @@ def build(params):
     def add(item: dict, ctx: Context) -> dict:
         if item.get("bad") and not Path(params.get("folder", "."), "mended").exists():
             raise ValueError("bad")
+        if item.get("busy") and not Path(params["folder"], "mended").exists():
+            raise Transient("busy")
         ctx.state["seen"] = [*ctx.state.get("seen", []), item["n"]]
         return {"seen": ctx.state["seen"], "id": ctx.idempotency_key}
 
-    app = Topology(name, on_item_failure="dead_letter")
+    app = Topology(name, on_item_failure="dead_letter", item_retry=ItemRetry(backoff=Backoff.constant(3600)))
     options = {"partitions": int(params["partitions"])} if "partitions" in params else {}
     key = (lambda item: item["user"]) if "keyed" in params else None
-    items = app.topic(f"{name}-in", codec=params.get("codec"), key_codec=params.get("key_codec"))
+    items = app.topic(f"{name}-in", key_codec=params.get("key_codec"))
     items.transform("totals", add, state=True, key=key, **options).to_topic(f"{name}-out")
     return app

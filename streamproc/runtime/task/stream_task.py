@@ -59,7 +59,7 @@ class StreamTask(Processor):
         self._own_hooks: list[CommitHook] = [self._counts, oversized, self._health]
         if node.services.has_topic_ids:
             self._own_hooks.append(TopicWatch(node, state, lambda id: self.member.start_over(id)))
-        self._growth = InputGrowth(node, state) if node.layout.stateful and node.layout.user_topics else None
+        self._growth = InputGrowth(node, state) if node.layout.stateful else None
         self._own_hooks += filter(None, [self._growth])
         state.hooks = [*self._own_hooks, *state.hooks]
         self._chain.attach(self)

@@ -1,7 +1,8 @@
-"""Stops a node with state once the user's topic that it reads has gained partitions.
+"""Stops a node with state once a topic that it reads has gained partitions.
 
 From 2 partitions to 3, keys also move between the old two, and would meet empty state there. Looking now and
-then would let some through. So the count is asked for before each commit of new input.
+then would let some through. So the count is asked for before each commit of input from a user's topic. Our own
+producers learn of new partitions only after minutes, so for the `.in` topic now and then will do.
 """
 
 from contextlib import suppress
@@ -52,7 +53,7 @@ class InputGrowth(CommitHook):
         layout, services = self._node.layout, self._node.services
         self._look_at = self._node.monotonic() + _LOOK_SECONDS
         with suppress(BrokerError):
-            counts = {**services.partition_counts, **services.broker.partition_counts(layout.user_topics)}
+            counts = {**services.partition_counts, **services.broker.partition_counts(layout.topics)}
             self._found = self._found or outgrown(layout, counts)
 
     def _stop(self) -> None:
