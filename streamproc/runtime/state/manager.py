@@ -60,7 +60,8 @@ class StateManager(CommitHook):
     def assigned(self, partition: PartitionState) -> None:
         number = partition.id.number
         partitions = self.partitions_of(number)
-        if len(partitions) < len(self._node.layout.topics):
+        added = number >= self._node.services.partition_counts[self._topic]  # The node is about to stop.
+        if added or len(partitions) < len(self._node.layout.topics):
             return
         saved = partitions[-1].extra.get(POSITION)
         if saved:

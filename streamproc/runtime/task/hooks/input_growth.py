@@ -1,8 +1,8 @@
 """Stops a node with state once a topic that it reads has gained partitions.
 
 From 2 partitions to 3, keys also move between the old two, and would meet empty state there. Looking now and
-then would let some through. So the count is asked for before each commit of input from a user's topic. Our own
-producers learn of new partitions only after minutes, so for the `.in` topic now and then will do.
+then would let some through. So the count is asked for before each commit of input from a user's topic.
+Our own producers learn of new partitions only after minutes, so for `.in` now and then will do.
 """
 
 from contextlib import suppress
