@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchmarks.harness import PROGRAMS, Bench, Target, Usage, WrongOutput
 from benchmarks.state_memory import BOUND_MB, FEW, MANY, MOMENT_MS
-from streamproc.runtime.state import chunks
+from streamproc.metadata import chunks
 from streamproc.windows.layout import AFTER_TIME
 
 BEFORE, AFTER = 4, 6

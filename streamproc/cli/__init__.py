@@ -26,6 +26,7 @@ _COMMANDS: Final = {
     "trace": "trace",
     "plan": "plan",
     "node": "node",
+    "state": "state",
 }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from streamproc.console import api, forms, pages
+from streamproc.console import api, forms, pages, state
 from streamproc.console.access import Access
 from streamproc.console.inputs import MOST_BODY_BYTES
 from streamproc.console.middleware import add_headers, check_request
@@ -23,7 +23,7 @@ def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> No
     app = web.Application(middlewares=[check_request], client_max_size=MOST_BODY_BYTES)
     app[ACCESS], app[SERVICE] = access, Service(target)
     app.on_response_prepare.append(add_headers)
-    app.add_routes([*pages.ROUTES, *forms.ROUTES, *api.ROUTES, web.get("/healthz", _healthy)])
+    app.add_routes([*pages.ROUTES, *forms.ROUTES, *api.ROUTES, *state.ROUTES, web.get("/healthz", _healthy)])
     app.router.add_static("/static", Path(__file__).with_name("static"))
     asyncio.run(_listen(app, access, on_ready))
 

@@ -1,6 +1,6 @@
 """What a node's store holds for a key, as the values that the node's code put there.
 
-A new kind of state needs a `_Kind`, and a line in `_kind_of`.
+A new kind of state needs a `_Kind`, and a line in `_kind_of`. The commands need one in `ops/state` too.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from streamproc.connectors.values.keys import canonical
 from streamproc.model.errors import DefinitionError, describe
+from streamproc.topology.layout import NodeLayout
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec, TableJoinSpec
 from streamproc.windows.assigners import Session, Window
@@ -95,13 +96,17 @@ def _kind_of(node: NodePlan) -> _Kind:
             return _TableJoin(node, spec)
         case Join():
             return _JoinWindows(node, spec)
-    if table := node.layout.details.get("table"):
+    require_state(node.layout)
+    raise DefinitionError(f'node "{node.name}" keeps a kind of state that cannot be read')
+
+
+def require_state(node: NodeLayout) -> None:
+    if table := node.details.get("table"):
         raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
-    if node.node.stateful:
-        raise DefinitionError(f'node "{node.name}" keeps a kind of state that cannot be read')
-    raise DefinitionError(
-        f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'
-    )
+    if not node.stateful:
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'
+        )
 
 
 class _Steps(NamedTuple):

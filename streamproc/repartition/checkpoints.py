@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from typing import Any, Final
 
 from streamproc.broker.interface import Broker, Commit, Consumer, Producer
+from streamproc.metadata.changelog_position import POSITION, Position
 from streamproc.metadata.counts import (
     STAGES,
     TIMERS,
@@ -22,8 +23,7 @@ from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint, encode
 from streamproc.repartition.standing import Standing
 from streamproc.runtime.event_time.emitter import TIME
-from streamproc.runtime.state.changelog import Position
-from streamproc.runtime.state.manager import POSITION, SHAPE
+from streamproc.runtime.state.manager import SHAPE
 from streamproc.topology.layout import NodeLayout
 from streamproc.windows.watermarks import NEVER
 

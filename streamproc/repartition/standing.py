@@ -6,12 +6,12 @@ from typing import Self
 
 from streamproc.broker.interface import Broker
 from streamproc.metadata import control
+from streamproc.metadata.changelog_position import POSITION, Position
 from streamproc.metadata.control import Entry
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
-from streamproc.runtime.state.changelog import Position
-from streamproc.runtime.state.manager import POSITION, SHAPE
+from streamproc.runtime.state.manager import SHAPE
 from streamproc.topology.layout import NodeLayout
 
 

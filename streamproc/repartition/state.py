@@ -8,13 +8,13 @@ from typing import Final
 
 from streamproc.broker.interface import Broker, Producer
 from streamproc.broker.sqlite.placement import partition_of
+from streamproc.metadata import chunks
+from streamproc.metadata.changelog_position import Position
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Partition
 from streamproc.ops.reading import read_between
 from streamproc.repartition.scratch import HELD_BYTES, Entries, Scratch
 from streamproc.repartition.standing import Standing
-from streamproc.runtime.state import chunks
-from streamproc.runtime.state.changelog import Position
 from streamproc.runtime.state.local import LocalCopy
 from streamproc.runtime.state.restore import Restoration
 from streamproc.runtime.state.store import ENTRY_OVERHEAD, Store, size_of

@@ -17,8 +17,8 @@ from streamproc.windows.layout import BY_TIME, DEADLINE, LASTING, WINDOW, Change
 from streamproc.windows.watermarks import NEVER
 
 # An item's value begins with one of these.
-_OWED: Final = b"?"  # It has no partner yet, and comes out alone if it finds none.
-_PLAIN: Final = b"."
+OWED: Final = b"?"  # It has no partner yet, and comes out alone if it finds none.
+PLAIN: Final = b"."
 
 _SIDE_BYTES: Final = (b"\0", b"\1")
 _SIDE_AT: Final = 1 + time_index.PLACE.size  # In an item's entry, where the key follows.
@@ -78,7 +78,7 @@ class IntervalJoin:
         """Takes an item out of its index, and returns it if it is unmatched. The caller deletes its entry."""
         side, key = entry[_SIDE_AT], entry[_SIDE_AT + 1 :]
         time_index.remove(entries, index_of(BY_TIME, side, key), entry[1:_SIDE_AT])
-        if self.keeps[side] and stored.startswith(_OWED):
+        if self.keeps[side] and stored.startswith(OWED):
             return [_alone(key, self.stored_in(entry).time, side, stored[1:])]
         return []
 
@@ -132,7 +132,7 @@ class IntervalDraft:
         owed, due = join.keeps[side] and not matches, time + join.lifetime[side]
         if due > watermark or join.letter == LASTING:
             self.entry = entry = join.letter + own.add(due) + own.suffix
-            self._entries.changes[entry] = (_OWED if owed else _PLAIN) + item
+            self._entries.changes[entry] = (OWED if owed else PLAIN) + item
         elif owed:
             return [_alone(key, time, side, item)]
         return matches
@@ -153,8 +153,8 @@ class IntervalDraft:
         """A stored item's time and bytes. From now on it counts as matched."""
         stored = self._entries.get(entry := self._join.letter + place + of.suffix)
         item = stored[1:]
-        if stored.startswith(_OWED):
-            self._entries.put(entry, _PLAIN + item)
+        if stored.startswith(OWED):
+            self._entries.put(entry, PLAIN + item)
         return time_index.time_in(place) - self._join.lifetime[side], item
 
 

@@ -135,5 +135,14 @@ class JoinDraft:
         return self._changes.get(entry) or self._entries.get(entry)
 
 
+def window_entries(end: int, key: bytes, items: Iterable[tuple[int, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    """A key's window as `JoinDraft` would have left it, from each item's side and stored value."""
+    group, counts = window_prefix(end) + _KEY_LENGTH.pack(len(key)) + key, [0, 0]
+    for side, stored in items:
+        yield group + _SLOT.pack(side, counts[side]), stored
+        counts[side] += 1
+    yield group + _COUNTS_SLOT, _COUNTS.pack(*counts)
+
+
 def _match(key: bytes | None, time: int, side: int, item: bytes, other: bytes | None) -> Match:
     return Match(key, time, item, other) if side == LEFT else Match(key, time, other, item)

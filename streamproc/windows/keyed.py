@@ -33,7 +33,7 @@ class KeyedState:
 
     def read(self, entries: Readable, key: bytes | None, now: int) -> bytes:
         stored = entries.get(KEYED + pack_key(key))
-        return stored[TIME_BYTES:] if stored and not self._expired(stored, now) else EMPTY
+        return stored[TIME_BYTES:] if stored and not self.expired(stored, now) else EMPTY
 
     def written_at(self, entries: Readable, key: bytes | None) -> int:
         return int.from_bytes(entries.get(KEYED + pack_key(key))[:TIME_BYTES], "big")
@@ -55,11 +55,11 @@ class KeyedState:
     def expire(self, entry: bytes, entries: Entries, now: int) -> None:
         """Delete an expiry entry, and its key's state unless that was written again since."""
         key = KEYED + entry[AFTER_TIME:]
-        if (stored := entries.get(key)) and self._expired(stored, now):
+        if (stored := entries.get(key)) and self.expired(stored, now):
             entries.put(key, ABSENT)
         entries.put(entry, ABSENT)
 
-    def _expired(self, stored: bytes, now: int) -> bool:
+    def expired(self, stored: bytes, now: int) -> bool:
         if self.ttl is None or int.from_bytes(stored[:TIME_BYTES], "big") + self.ttl > now:
             return False
         return stored.find(BEFORE_TIMERS, TIME_BYTES) < 0

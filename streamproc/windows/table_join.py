@@ -28,13 +28,14 @@ MOST_ANSWER_BYTES: Final = 512 << 10  # ...which also ends once it has passed th
 _FAILED: Final = b"f:"  # + a row's name: the offset of its latest change, if that is a dead letter.
 _FAILED_COUNT: Final = b"f#"
 _PLACE: Final = b"i"  # + the right key's length + it + a left key: the number of that subscriber.
-_GROUP: Final = b"m"  # + a right key: its `_Group`.
-_RIGHT: Final = b"r"  # + a right key: the row.
-_SUBSCRIBER: Final = b"s"  # + a number + a right key: a claim, the left key's length, that key, the row.
+GROUP: Final = b"m"  # + a right key: its `Group`.
+RIGHT: Final = b"r"  # + a right key: the row.
+SUBSCRIBER: Final = b"s"  # + a number + a right key: a claim, the left key's length, that key, the row.
 _FAN_OUT: Final = ALARM + pack_time(0)  # + a right key. It is always due.
-_ROW: Final = b"="  # Before a row, which may be empty.
+ROW: Final = b"="  # Before a row, which may be empty.
 
 _NUMBER: Final = struct.Struct(">Q")
+AFTER_NUMBER: Final = 1 + _NUMBER.size
 _LENGTH: Final = struct.Struct(">I")
 _CLAIM: Final = struct.Struct(">Q?")
 _SUBSCRIPTION: Final = struct.Struct(">QI")
@@ -70,7 +71,7 @@ class _InStore:
         return stored[1:] if stored else None
 
     def _put_row(self, entry: bytes, row: bytes | None) -> None:
-        self._put(entry, ABSENT if row is None else _ROW + row)
+        self._put(entry, ABSENT if row is None else ROW + row)
 
 
 class Failed(_InStore):
@@ -107,10 +108,10 @@ class Rows(_InStore):
     """Both tables of a join by the rows' own keys."""
 
     def of(self, key: bytes) -> tuple[bytes | None, bytes | None]:
-        return self._row(KEYED + key), self._row(_RIGHT + key)
+        return self._row(KEYED + key), self._row(RIGHT + key)
 
     def put(self, key: bytes, row: bytes | None, *, is_left: bool) -> None:
-        self._put_row((KEYED if is_left else _RIGHT) + key, row)
+        self._put_row((KEYED if is_left else RIGHT) + key, row)
 
 
 class References(_InStore):
@@ -140,6 +141,15 @@ class Subscriber(NamedTuple):
     claim: int
     row: bytes
 
+    @classmethod
+    def of(cls, stored: bytes) -> "Subscriber":
+        claim, length = _SUBSCRIPTION.unpack_from(stored)
+        end = _SUBSCRIPTION.size + length
+        return cls(stored[_SUBSCRIPTION.size : end], claim, stored[end:])
+
+    def packed(self) -> bytes:
+        return _SUBSCRIPTION.pack(self.claim, len(self.key)) + self.key + self.row
+
 
 class Answers(NamedTuple):
     """One step of a fan-out."""
@@ -150,32 +160,36 @@ class Answers(NamedTuple):
     subscribers: list[Subscriber]
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     size: int = 0
     owed: int = 0  # The cursor: subscribers with a lower number have not heard of the row's latest change.
     time: int = 0  # Of that change.
     hold: int = 0  # The time of the entry that keeps the onward watermark back while any are owed.
+
+    @classmethod
+    def of(cls, stored: bytes) -> "Group":
+        return cls(*_OWING.unpack(stored)) if len(stored) == _OWING.size else cls(int.from_bytes(stored))
 
 
 class Matches(_InStore):
     """Right rows, each with the left rows that refer to it. Those are numbered from 0, with no gaps."""
 
     def right(self, key: bytes) -> bytes | None:
-        return self._row(_RIGHT + key)
+        return self._row(RIGHT + key)
 
     def subscribers(self, key: bytes) -> Iterator[Subscriber]:
         return (self._subscriber(key, number) for number in range(self._group(key).size))
 
     def subscribe(self, key: bytes, left_key: bytes, claim: int, row: bytes) -> None:
-        if not (number := self._get(place := _place(key, left_key))):
+        if not (number := self._get(place := place_of(key, left_key))):
             size, *rest = self._group(key)
             self._put(place, number := _NUMBER.pack(size))
             self._put_group(key, size + 1, *rest)
-        self._put(_SUBSCRIBER + number + key, _SUBSCRIPTION.pack(claim, len(left_key)) + left_key + row)
+        self._put(SUBSCRIBER + number + key, _SUBSCRIPTION.pack(claim, len(left_key)) + left_key + row)
 
     def unsubscribe(self, key: bytes, left_key: bytes) -> None:
         """The last one fills the gap. Those that are owed an answer stay below the cursor, and no others."""
-        if not (number := self._get(place := _place(key, left_key))):
+        if not (number := self._get(place := place_of(key, left_key))):
             return
         gap, (size, owed, time, hold) = int.from_bytes(number), self._group(key)
         if gap < owed:
@@ -185,23 +199,29 @@ class Matches(_InStore):
             if not owed:
                 self._schedule(key, hold, ABSENT)
         self._move(key, size - 1, gap)
-        self._put(_SUBSCRIBER + _NUMBER.pack(size - 1) + key, ABSENT)
+        self._put(SUBSCRIBER + _NUMBER.pack(size - 1) + key, ABSENT)
         self._put(place, ABSENT)
         self._put_group(key, size - 1, owed, time, hold)
 
     def change(self, key: bytes, row: bytes | None, time: int, watermark: int) -> Answers:
         """Begins a fan-out, in place of one that is under way, and takes its first step."""
-        self._put_row(_RIGHT + key, row)
+        self._put_row(RIGHT + key, row)
         before = self._group(key)
         hold = before.hold if before.owed else watermark + 1
-        return self._step(key, _Group(before.size, before.size, time, hold), stored=bool(before.owed))
+        return self._step(key, Group(before.size, before.size, time, hold), stored=bool(before.owed))
 
     def go_on(self, due: bytes) -> Answers:
         """The next step of the fan-out whose entry was due."""
         key = due[AFTER_TIME:]
         return self._step(key, self._group(key), stored=True)
 
-    def _step(self, key: bytes, group: _Group, *, stored: bool) -> Answers:
+    def restore(self, key: bytes, group: Group) -> None:
+        """For a key whose subscribers have been imported."""
+        self._put_group(key, *group)
+        if group.owed:
+            self._schedule(key, group.hold, PRESENT)
+
+    def _step(self, key: bytes, group: Group, *, stored: bool) -> Answers:
         size, owed, time, hold = group
         right, subscribers, weight = self.right(key), [], 0
         last = max(owed - MOST_ANSWERS, 0)
@@ -220,33 +240,29 @@ class Matches(_InStore):
 
     def _move(self, key: bytes, number: int, to: int) -> None:
         if number != to:
-            stored, new = self._get(_SUBSCRIBER + _NUMBER.pack(number) + key), _NUMBER.pack(to)
-            self._put(_SUBSCRIBER + new + key, stored)
-            self._put(_place(key, _unpacked(stored).key), new)
+            stored, new = self._get(SUBSCRIBER + _NUMBER.pack(number) + key), _NUMBER.pack(to)
+            self._put(SUBSCRIBER + new + key, stored)
+            self._put(place_of(key, Subscriber.of(stored).key), new)
 
     def _subscriber(self, key: bytes, number: int) -> Subscriber:
-        return _unpacked(self._get(_SUBSCRIBER + _NUMBER.pack(number) + key))
+        return Subscriber.of(self._get(SUBSCRIBER + _NUMBER.pack(number) + key))
 
-    def _group(self, key: bytes) -> _Group:
-        stored = self._get(_GROUP + key)
-        return (
-            _Group(*_OWING.unpack(stored)) if len(stored) == _OWING.size else _Group(int.from_bytes(stored))
-        )
+    def _group(self, key: bytes) -> Group:
+        return Group.of(self._get(GROUP + key))
 
     def _put_group(self, key: bytes, size: int, owed: int, time: int, hold: int) -> None:
         stored = _OWING.pack(size, owed, time, hold) if owed else _NUMBER.pack(size) if size else ABSENT
-        self._put(_GROUP + key, stored)
+        self._put(GROUP + key, stored)
 
 
 def subscription_name(key: bytes, left_key: bytes) -> bytes:
     return _LENGTH.pack(len(key)) + key + left_key
 
 
-def _place(key: bytes, left_key: bytes) -> bytes:
+def place_of(key: bytes, left_key: bytes) -> bytes:
     return _PLACE + subscription_name(key, left_key)
 
 
-def _unpacked(stored: bytes) -> Subscriber:
-    claim, length = _SUBSCRIPTION.unpack_from(stored)
-    end = _SUBSCRIPTION.size + length
-    return Subscriber(stored[_SUBSCRIPTION.size : end], claim, stored[end:])
+def subscriber_entries(key: bytes, number: int, stored: bytes) -> list[tuple[bytes, bytes]]:
+    packed = _NUMBER.pack(number)
+    return [(SUBSCRIBER + packed + key, stored), (place_of(key, Subscriber.of(stored).key), packed)]

@@ -144,5 +144,9 @@ def is_stored_item(entry: bytes) -> bool:
     return entry[AFTER_TIME] == _ITEM
 
 
+def key_of_item(entry: bytes) -> bytes:
+    return entry[_ITEM_ENTRY.size :]
+
+
 def _is_unicode(text: str) -> bool:
     return text.encode(errors="replace").decode() == text

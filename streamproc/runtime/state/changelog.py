@@ -8,16 +8,16 @@ each commit. When it has passed the last key, everything before its start is red
 import logging
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import astuple, dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerError
-from streamproc.model.chance import chance
+from streamproc.metadata import chunks
+from streamproc.metadata.changelog_position import Position
 from streamproc.model.errors import NewerFormat
 from streamproc.model.records import Partition, Row
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.state import chunks
 from streamproc.runtime.state.store import Store, size_of
 from streamproc.windows.layout import ABSENT, DATA_END, DATA_START, LOCAL_POSITION, SWEEP_CURSOR, Changes
 
@@ -25,33 +25,6 @@ log = logging.getLogger("streamproc.state")
 
 SWEEP_AFTER_BYTES: Final = 16 << 20
 SWEEP_SLICE_BYTES: Final = 256 << 10
-
-
-@dataclass
-class Position:
-    """What the checkpoint holds. Records `first` to `last` of this history, in order, give the state."""
-
-    history: int  # Random, so that state from a topic that was deleted and made again is never mistaken.
-    last: int = 0
-    first: int = 1
-    first_offset: int = 0  # No later than the first record.
-    logged_bytes: int = 0  # Since the last sweep began.
-    live_bytes: int = 0  # What the last sweep has copied.
-    sweep_first: int = 0  # What `first` will be when the sweep ends; 0 between sweeps.
-    sweep_offset: int = 0
-
-    @classmethod
-    def fresh(cls) -> "Position":
-        return cls(chance.getrandbits(48))
-
-    @classmethod
-    def from_json(cls, fields: list[int]) -> "Position":
-        if fields[0] > chunks.VERSION:
-            raise NewerFormat("the changelog position", fields[0], chunks.VERSION)
-        return cls(*fields[1:])
-
-    def to_json(self) -> list[int]:
-        return [chunks.VERSION, *astuple(self)]
 
 
 class Changelog:

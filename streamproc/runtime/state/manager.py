@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
+from streamproc.metadata import chunks
+from streamproc.metadata.changelog_position import POSITION, Position
 from streamproc.model.errors import DefinitionError, NodeFailed, RecordsGone
 from streamproc.model.records import Partition
 from streamproc.model.side_thread import SideThread
@@ -10,16 +12,13 @@ from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
-from streamproc.runtime.state import chunks
-from streamproc.runtime.state.changelog import Changelog, Position
+from streamproc.runtime.state.changelog import Changelog
 from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.restore import Restoration, Restorer
 from streamproc.runtime.state.store import Store, relieve
 from streamproc.topology.layout import can_use_state
 
-# Keys of a checkpoint's `extra`. All partitions have the first, and those of `.in` the second.
-SHAPE: Final = "shape"  # What kind of state it is.
-POSITION: Final = "state"
+SHAPE: Final = "shape"  # In the `extra` of each of its checkpoints: what kind of state it is.
 
 _LOG_SECONDS: Final = 2.0
 _TIDY_SECONDS = 60.0

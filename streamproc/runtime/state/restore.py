@@ -6,10 +6,11 @@ from functools import partial
 from typing import Final
 
 from streamproc.broker.interface import Broker, Fetched, OffsetOutOfRange, Reader
+from streamproc.metadata import chunks
+from streamproc.metadata.changelog_position import Position
 from streamproc.model.records import Partition
 from streamproc.model.side_thread import SideThread
-from streamproc.runtime.state import chunks
-from streamproc.runtime.state.changelog import Position, local_position, write_back
+from streamproc.runtime.state.changelog import local_position, write_back
 from streamproc.runtime.state.store import Store
 
 _RECORDS_PER_POLL: Final = 16

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from streamproc.metadata import chunks
 from streamproc.model.errors import NewerFormat
-from streamproc.runtime.state import chunks
 from streamproc.runtime.state import store as store_module
 from streamproc.runtime.state.local import LocalCopy, LocalState
 from streamproc.runtime.state.store import Store

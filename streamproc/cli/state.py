@@ -1,0 +1,232 @@
+"""`streamproc state`."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import click
+
+from streamproc.cli.common import json_option, warn_if_never_run, with_target
+from streamproc.cli.node import Progress
+from streamproc.cli.output import print_json, print_table, progress_bar, say
+from streamproc.connectors.reading.lines import FILE_ERRORS, unpacked
+from streamproc.metadata.holdings import remembers
+from streamproc.model.errors import DefinitionError, StreamprocError
+from streamproc.ops.actions import local_operator
+from streamproc.ops.state.importing import file_for
+from streamproc.ops.state.reading import NodeState
+from streamproc.ops.state.records import Row
+from streamproc.ops.state.words import facts_of, key_text, value_text
+from streamproc.ops.target import Target
+from streamproc.ops.text import inert, json_line, plural
+
+_TABLE_ROWS = 100
+_node_option = click.option("--node", "name", required=True, metavar="NAME", help="A node with state.")
+
+
+@click.group()
+def state() -> None:
+    """Look at a node's committed state, export it, or import it.
+
+    \b
+    Example:
+      streamproc state get bank.py --node balance --key alice
+    """
+
+
+@state.command()
+@with_target
+@_node_option
+@click.option("--key", required=True, metavar="KEY", help="As text, or as JSON if the keys are JSON.")
+@json_option
+def get(target: Target, name: str, key: str, as_json: bool) -> None:
+    """Show what a node holds for one key. The exit status is 1 if that is nothing.
+
+    \b
+    Example:
+      streamproc state get bank.py --node balance --key alice
+    """
+    warn_if_never_run(target)
+    found = False
+    with _reading(target, name) as node:
+        for row in node.of_key(key):
+            found = True
+            if as_json:
+                print_json([row])
+            else:
+                say(value_text(row) + "".join(f"\n  {what}: {text}" for what, text in facts_of(row)))
+    if not found:
+        raise StreamprocError(f'node "{name}" has no state for the key "{key}"; state list shows its keys')
+
+
+@state.command("list")
+@with_target
+@_node_option
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    help=f"At most this many keys.  [default: {_TABLE_ROWS}; with --json all]",
+)
+@json_option
+def list_keys(target: Target, name: str, limit: int | None, as_json: bool) -> None:
+    """List the keys for which a node holds something.
+
+    \b
+    Example:
+      streamproc state list bank.py --node balance
+    """
+    warn_if_never_run(target)
+    with _reading(target, name) as node:
+        keys = node.keys()
+        if as_json:
+            _write(islice(keys, limit), sys.stdout.buffer)
+            return None
+        shown = list(islice(keys, limit or _TABLE_ROWS))
+        more = sum(1 for _ in keys)
+    if not shown:
+        return say(f'node "{name}" has no state')
+    rows = ([key_text(each), each["partition"], each["entries"], each["bytes"]] for each in shown)
+    print_table(["key", "partition", "entries", "bytes"], rows)
+    return say(f"and {more:,} more; raise --limit, or use --json") if more else None
+
+
+@state.command()
+@with_target
+@click.argument("data", required=False, metavar="[OUTPUT]", type=click.Path(dir_okay=False, allow_dash=True))
+@_node_option
+@json_option
+def export(target: Target, data: str | None, name: str, as_json: bool) -> None:
+    """Write a node's state as JSON Lines, to OUTPUT or standard output. `state import` reads them.
+
+    \b
+    Example:
+      streamproc state export bank.py --node balance balances.jsonl
+    """
+    _require_code(target)
+    warn_if_never_run(target)
+    with _reading(target, name) as node:
+        if data in (None, "-"):
+            _write(node.exported(), sys.stdout.buffer)
+            return
+        with _replacing(Path(data)) as file:
+            lines = _write(node.exported(), file)
+    if as_json:
+        print_json([{"node": name, "lines": lines, "file": data}])
+    else:
+        say(f"wrote {plural(lines, 'line')} to {data}")
+
+
+@state.command("import")
+@with_target
+@click.argument("data", required=False, metavar="DATA")
+@_node_option
+@click.option("--merge", is_flag=True, help="Keep the state of the keys that DATA does not name.")
+@click.option("--dry-run", is_flag=True, help="Only check DATA.")
+@click.option("--yes", is_flag=True, help="Do not ask before state is replaced.")
+@json_option
+def import_state(
+    target: Target, data: str | None, name: str, merge: bool, dry_run: bool, yes: bool, as_json: bool
+) -> None:
+    """Replace a stopped node's state by the JSON Lines in DATA, or with "-" in standard input.
+
+    A line has "key" and "value", and its window or timers. All are checked before anything is written.
+
+    \b
+    Example:
+      streamproc state import bank.py --node balance balances.jsonl
+    """
+    from streamproc.repartition.move import Move  # It loads the engine, which the other commands can spare.
+
+    _require_code(target)
+    if data is None:
+        raise click.UsageError('name the DATA to import, or "-" for standard input')
+    source = "standard input" if data == "-" else data
+    with closing(file_for(target, name)) as checked:
+        move = Move(target, name, entries=checked.entries(), keep=checked.lacks if merge else None)
+        if not dry_run:
+            move.check()
+        with _opened(data) as file:
+            checked.read(file, source)
+        lines, keys = checked.lines, checked.keys
+        held = f"{plural(lines, 'line')} for {plural(keys, 'key')}"
+        if not dry_run and remembers(target.broker, target.layout.node(name)):
+            loss = "the state of those keys" if merge else "all of its state (--merge keeps other keys)"
+            _confirm(f'{source} has {held}, and node "{name}" would lose {loss}', yes=yes)
+        done = None if dry_run else move.run(by=local_operator(), on_progress=Progress())
+    if as_json:
+        print_json([{"node": name, "lines": lines, "keys": keys, "dry_run": dry_run}])
+    else:
+        say(
+            f"imported {held}; {done}" if done else f"{source} has {held}, and no fault; nothing was imported"
+        )
+
+
+def _confirm(loss: str, *, yes: bool) -> None:
+    if not yes:
+        if not sys.stdin.isatty():
+            raise DefinitionError(f"{loss}; add --yes to go ahead")
+        click.confirm(f"{inert(loss)}. Import it?", abort=True, err=True)
+
+
+@contextmanager
+def _opened(data: str) -> Iterator[IO[bytes]]:
+    try:
+        with click.open_file(data, "rb") as stored, unpacked(stored, Path(data)) as file:
+            yield file
+    except FILE_ERRORS as error:
+        raise DefinitionError(f"cannot read {data}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _require_code(target: Target) -> None:
+    if target.plan is None:
+        raise click.UsageError(
+            "this needs the node's codecs and classes, so give FILE in place of --topology"
+        )
+
+
+@contextmanager
+def _reading(target: Target, name: str) -> Iterator[NodeState]:
+    with ExitStack() as bar:
+        show = bar.enter_context(progress_bar())
+
+        def progress(done: float, total: float, stage: str) -> None:
+            if show and done < total:
+                show(done, total, stage)
+            else:
+                bar.close()  # Or it would be drawn over the lines that follow.
+
+        yield NodeState(target, name, progress)
+
+
+def _write(rows: Iterable[Row], file: IO[bytes]) -> int:
+    count = 0
+    for row in rows:
+        file.write(f"{json_line(row)}\n".encode())
+        count += 1
+    file.flush()
+    return count
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """An export that was cut short must not pass for a whole one. A pipe or a device is written as it is."""
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+            return
+        path = path.resolve()
+        draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise StreamprocError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""A node's committed state as lines of JSON, and such lines as state."""

@@ -1,0 +1,1 @@
+from tests.formats.conftest import fixtures, stored  # noqa: F401
