@@ -16,6 +16,7 @@ from streamproc.windows.layout import (
     EXPIRY,
     KEYED,
     LINEAGE,
+    PENDING,
     SPELLING,
     WINDOW,
     unpack_key,
@@ -53,7 +54,7 @@ def is_tally(node: NodePlan, entry: bytes) -> bool:
 
 
 def _of_steps(entry: bytes) -> bytes | None:
-    if (letter := entry[:1]) == KEYED:
+    if (letter := entry[:1]) in (KEYED, PENDING):
         return unpack_key(entry[1:])
     if letter == EXPIRY:
         return unpack_key(entry[AFTER_TIME:])

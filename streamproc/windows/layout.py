@@ -20,7 +20,7 @@ BY_TIME: Final = b"j"  # + side + key + ...: a node of the index by which a join
 KEYED: Final = b"k"  # + key: its `ctx.state` and timers, or its accumulator without a window.
 LINEAGE: Final = b"l"  # + a window's entry: the sampled items that went into it.
 SPELLING: Final = b"n"  # + a window's entry, or the key of sessions: the key as its first item wrote it.
-PENDING: Final = b"p"  # + key: its accumulators that have changed since their last update.
+PENDING: Final = b"p"  # + key: its accumulators that owe an update, or its last stored item's time.
 SESSIONS: Final = b"s"  # + key: the bounds of its open sessions.
 # + time + ...: due when the watermark reaches that time, or at a flush. An open window's is + end + key.
 WINDOW: Final = b"w"

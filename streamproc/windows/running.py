@@ -40,6 +40,7 @@ class AllTimeDraft:
         self._accumulators: dict[bytes, Any] = {}
         self._beside: Changes = {}
         self._entry = b""
+        self.outlived: bytes | None = None  # What the last item has found expired, as it would be stored.
 
     def add(
         self, key: bytes | None, time: int, watermark: int, item: Any, written: bytes | None = None
@@ -58,7 +59,12 @@ class AllTimeDraft:
                 self._beside[SPELLING + entry] = written
             if self._ttl is not None:  # One deadline for each key. It is moved on when it falls due.
                 self._beside[DEADLINE + pack_time(time + self._ttl) + entry[1:]] = PRESENT
+        self.outlived = None
         if self._ttl is not None and latest + self._ttl <= max(time, watermark):
+            changed = entry in self._latest
+            self.outlived = (
+                pack_time(latest) + self._aggregation.codec.encode(accumulator) if changed else stored
+            )
             latest, accumulator = time, self._aggregation.start()
         self._latest[entry] = time if time > latest else latest
         self._accumulators[entry] = accumulator = self._fold(accumulator, item)

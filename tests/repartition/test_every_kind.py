@@ -126,7 +126,7 @@ def test_every_entry_names_the_key_that_it_belongs_to(moved):
     letters = {name: bytes(sorted({entry[0] for entry in held})) for name, held in moved.held.items()}
     expected = {
         "steps": b"ek",
-        "ordered": b"ckw",
+        "ordered": b"ckpw",
         "sessions": b"lsw",
         "waiting": b"cklp",
         "respelled": b"lnw",

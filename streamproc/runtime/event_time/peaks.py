@@ -18,10 +18,25 @@ class Peaks:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.highest = NEVER  # Of all that has been stamped, settled or not.
-        self.top: Peak | None = None  # The item that has it.
+        self._recent: list[Peak] = []
         # Each item that raised it. No lock: the executor appends, and the loop pops.
         self.peaks: deque[Peak] = deque()
         self._ahead: list[Peak] = []  # Peaks that the checkpoint has yet to pass.
+
+    def note(self, peak: Peak) -> None:
+        """In the executor, for an item that raises the highest time. Then `before` knows of it."""
+        self.highest = peak[1]
+        self.peaks.append(peak)
+        self._recent.append(peak)
+        if len(self._recent) > _MOST_PEAKS:
+            self._recent = self._recent[_MOST_PEAKS // 2 :]
+
+    def before(self, offset: int) -> Peak | None:
+        """The highest of those that have been noted at lower offsets."""
+        for peak in reversed(self._recent):
+            if peak[0] < offset:
+                return peak
+        return None
 
     def catch_up(self, partition: PartitionState, now: float) -> None:
         checkpoint = partition.window.offset

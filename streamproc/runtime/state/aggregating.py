@@ -19,7 +19,7 @@ from streamproc.topology.state_specs import AggregateSpec
 from streamproc.windows import running
 from streamproc.windows.aggregation import Draft, Folded
 from streamproc.windows.assigners import Update, WindowResult
-from streamproc.windows.layout import Changes, Entries, pack_key
+from streamproc.windows.layout import KEYED, PENDING, SPELLING, TIME_BYTES, Changes, Entries, pack_key
 from streamproc.windows.watermarks import NEVER
 
 
@@ -81,8 +81,9 @@ class Aggregating(WindowedOperator[Folded]):
                 elif interval is None:
                     append(PROCESSED)
                 elif interval:
+                    stage, outlived = "result", type(draft) is running.AllTimeDraft and draft.outlived
+                    append(self._last_update(go, key, outlived, key in times) if outlived else PROCESSED)
                     times[key] = max(time, times.get(key, time))
-                    append(PROCESSED)
                 else:
                     stage = "result"
                     append(result := self._updates(draft, key, max(time, watermark), spellings))
@@ -111,6 +112,15 @@ class Aggregating(WindowedOperator[Folded]):
         value = self._logic.codec.decode(accumulator)
         value = self._result(value) if self._result else value
         return self._emit(key, time if final else max(time, watermark), start, end, value, final)
+
+    def _last_update(self, go: Pass, key: bytes | None, outlived: bytes, changed: bool) -> Result:
+        """An accumulator that expires as its key's next item comes may still owe an update."""
+        packed = pack_key(key)
+        if not (changed or go.entries.get(PENDING + packed)):
+            return PROCESSED
+        key, time = go.entries.get(SPELLING + KEYED + packed) or key, int.from_bytes(outlived[:TIME_BYTES])
+        last = Folded(key, time, None, None, outlived[TIME_BYTES:], False)
+        return Result(Outcome.PROCESSED, self.emit(last, go.watermark))
 
     def _updates(self, draft: Draft, key: bytes | None, time: int, spellings: Changes) -> Result:
         writes: list[Write] = []

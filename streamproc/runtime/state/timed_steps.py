@@ -1,6 +1,6 @@
 """Steps with state that go by time: timers, a time to live in event time, and `order="event_time"`."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from functools import partial
 from typing import Final
 
@@ -13,7 +13,6 @@ from streamproc.model.records import Message, Outcome
 from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import UNCOUNTED, UNDECODED, Continuation, Item, Result
-from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.event_time.lateness import Late, LateReporter, late_result
 from streamproc.runtime.event_time.stamps import present, stampers_of
@@ -22,7 +21,18 @@ from streamproc.runtime.state.keyed_steps import KeyedPipeline, KeyState
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.timekeeping import KeepsTime, Timekeeper, Timeline
 from streamproc.windows.keyed import BEFORE_TIMERS
-from streamproc.windows.layout import ABSENT, ALARM, PRESENT, WINDOW, Changes, Readable, time_of
+from streamproc.windows.layout import (
+    ABSENT,
+    ALARM,
+    PENDING,
+    PRESENT,
+    WINDOW,
+    Changes,
+    Readable,
+    pack_key,
+    pack_time,
+    time_of,
+)
 from streamproc.windows.timers import KeyTimers, StoredItem, Timer, is_stored_item, timer_entry, timer_of
 from streamproc.windows.watermarks import FLUSH, NEVER, Mover
 
@@ -39,7 +49,6 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         self._timekeeper = Timekeeper(node, task, self.manager, self)
         self._timelines = self._timekeeper.timelines
         self._reporter = LateReporter(node, task)
-        self._follows_peaks = self._in_order  # Whether all that has been stamped has come before this item.
         if self.logic.by_event_time:
             self.expiry = Expiry(node, self.manager, self.logic, self._reached)
         self.hooks = [self.manager, self._timekeeper, self.expiry, self._reporter]
@@ -55,7 +64,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
 
     def given_up(self, store: Store, due: Due) -> Changes:
         if due.origin:
-            return {due.entry: ABSENT}
+            return {due.entry: ABSENT} | _released(store, due)
         key, name, at = timer_of(due.entry)
         state, _, packed = self.logic.read(store, key, 0).partition(BEFORE_TIMERS)
         if (timers := KeyTimers.unpack(packed)).of(due.entry[:1]).get(name) != at:
@@ -66,13 +75,6 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             next(number for number, each in self.manager.stores.items() if each is store), changes
         )
         return changes | {due.entry: ABSENT}
-
-    def process_batch(self, batch: RecordBatch, messages: Sequence[Message]) -> None:
-        self._follows_peaks = self._in_order or not batch.partition.items
-        try:
-            super().process_batch(batch, messages)
-        finally:
-            self._follows_peaks = self._in_order
 
     def restore(self, continuation: Continuation) -> None:
         if continuation.step != self.timer_step:
@@ -98,13 +100,16 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
     def write_time(self, continuation: Continuation, entries: Readable) -> int:
         if not self.logic.by_event_time:
             return super().write_time(continuation, entries)
-        message = continuation.item.message
-        by_clock = type(message) is Due and message.entry[:1] == ALARM
-        return max(self.logic.written_at(entries, message.key()), 0 if by_clock else continuation.timestamp)
+        item, time = continuation.item, _own_time(continuation)
+        if time == NEVER and (line := self._timelines.get(item.partition.id.number)):
+            time = self._watermark(line, item)
+        return max(self.logic.written_at(entries, item.message.key()), time)
 
     def apply(self, partition: PartitionState, message: Message, changes: Changes) -> None:
         line = self._timelines[partition.id.number]
         line.agenda.apply(changes)
+        if type(message) is Due and message.origin:
+            line.agenda.apply(_released(line.agenda.store, message))
         self.expiry.written(partition.id.number, changes)
         if line.flushing and type(message) is Due and message.origin:
             set_for = [time_of(entry) for entry, value in changes.items() if value and entry[:1] == WINDOW]
@@ -115,7 +120,7 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         item = continuation.item
         if (line := self._timelines.get(item.partition.id.number)) is None:
             return False
-        message, entries, watermark = item.message, self.entries_of(item), self._watermark(line)
+        message, entries, watermark = item.message, self.entries_of(item), self._watermark(line, item)
         if type(message) is Due and not entries.get(message.entry):  # Cancelled, or it has run out of turn.
             continuation.result, continuation.answers = UNCOUNTED, _NO_CALL
             return False
@@ -126,7 +131,8 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         if continuation.error is None and self._in_order and _ordering_key(message) == _ARRIVALS:
             self._store(continuation, line, watermark)
         elif continuation.error is None and continuation.step < len(self.steps):
-            now = continuation.timestamp if self._in_order else max(continuation.timestamp, watermark)
+            now = _own_time(continuation)
+            now = now if self._in_order and now > NEVER else max(now, watermark)
             self.read_state(continuation, now if self.logic.by_event_time else self.now())
             if continuation.error is None and self._has_timers:
                 self._look_at_timers(continuation, line, watermark)
@@ -168,10 +174,11 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         item, time = continuation.item, continuation.timestamp
         message, partition = item.message, item.partition
         if (key := message.key()) is None:
-            return self.read_state(continuation, 0)  # Which fails it.
-        if message.value() is None:  # A tombstone has no time of its own, so it keeps its place.
-            peaks = line.watermark.peaks
-            time = max(watermark, peaks.highest if peaks else time, 0)
+            # A tombstone that no step takes needs no key. Anything else fails for want of one.
+            return None if continuation.step == len(self.steps) else self.read_state(continuation, 0)
+        latest = int.from_bytes(self.entries_of(item).get(name := PENDING + pack_key(key)))
+        if message.value() is None:  # A tombstone has no time of its own, so it keeps its place in its key.
+            time = max(watermark, latest)
         if time < watermark:
             return self._set_aside(continuation, line, watermark)
         headers = message.headers()
@@ -179,12 +186,14 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
             headers = seal({}, headers)
         stored = StoredItem(key, message.value(), time, headers, first_appearance(partition.id, message, {}))
         continuation.result = UNCOUNTED
-        return self.keep(continuation, stored.entry(self.node.layout.offset_base))
+        return self.keep(
+            continuation, stored.entry(self.node.layout.offset_base) | {name: pack_time(max(time, latest))}
+        )
 
     def _set_aside(self, continuation: Continuation, line: Timeline, watermark: int) -> None:
         item, current = continuation.item, line.watermark
         mover = current.mover
-        if (peaks := current.peaks) and watermark > current.time and (top := peaks.top):
+        if (peaks := current.peaks) and watermark > current.time and (top := peaks.before(item.offset)):
             offset, time, key = top
             mover = Mover.of(
                 item.partition.id, offset, key, time, peaks.origin.rules, present(self.node.clock)
@@ -197,11 +206,11 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         continuation.result = Result(Outcome.LATE, writes, partial(self._reporter.note, late, 1))
         return None
 
-    def _watermark(self, line: Timeline) -> int:
-        """As the items before this one have moved it, also those that the loop has yet to hear of."""
+    def _watermark(self, line: Timeline, item: Item) -> int:
+        """As the items before this one have moved it, also those that have yet to settle."""
         current = line.watermark
-        if self._follows_peaks and (peaks := current.peaks):
-            return max(current.time, peaks.highest - peaks.origin.rules.out_of_orderness_ms)
+        if not item.partition.own and (peaks := current.peaks) and (top := peaks.before(item.offset)):
+            return max(current.time, top[1] - peaks.origin.rules.out_of_orderness_ms)
         return current.time
 
     def _reached(self, number: int) -> int:
@@ -215,9 +224,21 @@ class TimedPipeline(KeyedPipeline, KeepsTime):
         time = self._stampers[topic].time_of(value, message.value(), message.timestamp()[1])
         line = None if partition.own or partition.dropped else self._timelines.get(partition.id.number)
         if line and (peaks := line.watermark.peaks) and time > peaks.highest:
-            peaks.highest, peaks.top = time, (message.offset(), time, message.key())
-            peaks.peaks.append(peaks.top)
+            peaks.note((message.offset(), time, message.key()))
         return time
+
+
+def _own_time(continuation: Continuation) -> int:
+    """Its event time. A clock timer has none, and nor has a tombstone that was not stored with one."""
+    if type(message := continuation.item.message) is Due:
+        return NEVER if message.entry[:1] == ALARM else continuation.timestamp
+    return NEVER if message.value() is None else continuation.timestamp
+
+
+def _released(store: Store, due: Due) -> Changes:
+    """The note of a key's last stored item goes with it. Only the loop can tell, as more may arrive."""
+    name = PENDING + pack_key(due.key())
+    return {name: ABSENT} if int.from_bytes(store.get(name)) < time_of(due.entry) else {}
 
 
 def _timer(entry: bytes) -> Due:

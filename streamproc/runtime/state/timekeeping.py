@@ -185,7 +185,9 @@ class Timekeeper(CommitHook):
             if line := self.timelines.get(number):
                 current.catch_up(self._inputs(number)[0], present(self._node.clock))
                 self._save(line)
-                reached = line.reached
+                reached, alarm = line.reached, line.agenda.first_unsettled(ALARM)
+                if self._node.plan.node.is_transform and alarm <= self._clock_time():
+                    reached = min(reached, alarm)  # A clock timer's output has that timestamp.
                 # An idle partition is not waited for, which it has to be while outputs are still to come.
                 if self._may_speak(number) and not (current.idle and reached < current.time):
                     current.emitter.emit(

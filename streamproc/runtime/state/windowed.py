@@ -28,7 +28,7 @@ from streamproc.topology.graph import MAIN
 from streamproc.windows.assigners import Sliding
 from streamproc.windows.layout import ABSENT, Changes, Entries, Overlay, Readable, check_sizes, time_of
 from streamproc.windows.values import StateError
-from streamproc.windows.watermarks import Mover
+from streamproc.windows.watermarks import NEVER, Mover
 
 _RESULT_ROOM: Final = 1024  # For what a result holds beside the state.
 _MOST_CHANGES: Final = 100_000  # In one pass, where an item changes each window that it is in.
@@ -103,7 +103,8 @@ class WindowedOperator(Operator, KeepsTime, Generic[Out]):
         try:
             outgoing = from_letter(message.value() or b"[]", self.outgoing)
             go.stage = "encode"
-            return self.result_of(go, message, outgoing) or Result(Outcome.FILTERED)
+            as_then = replace(go, watermark=NEVER)  # Or an old update would be stamped as a new one.
+            return self.result_of(as_then, message, outgoing) or Result(Outcome.FILTERED)
         except StateError as error:
             raise ItemError(str(error), code="state") from error
 

@@ -170,6 +170,9 @@ class Dispatcher:
         """Move records into the window until `wanted` are ready, or a batch could take the next one."""
         schedule, window, serial = self._schedule, partition.window, self._waits_at_watermarks(partition)
         taken = ready = 0
+        if fast and self._node.plan.node.on_timer and (schedule.ready or len(self.jobs) > len(self.batches)):
+            partition.stalled = True  # What has yielded to a timer goes first, as it moves the watermark.
+            return 0
         for message in partition.backlog:
             if ready >= wanted:
                 break

@@ -210,3 +210,13 @@ def test_a_typed_step_gets_an_update():
 def test_what_cannot_work_is_refused_at_build(window, options, problem):
     with pytest.raises(DefinitionError, match=problem):
         running(window, **options)
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_an_accumulator_that_expires_still_gives_the_update_that_it_owes(size):
+    items = [at(1, 1), at(2, 2), at(100, 50)]
+    with Driver(running(None, 5, ttl=10, allowed=300)) as driver:
+        for start in range(0, 3, size):
+            driver.send("in", *items[start : start + size])
+        driver.advance(5)
+        assert [row["value"] for row in values(driver)] == [3, 100]

@@ -317,3 +317,62 @@ def test_check_warns_of_an_event_time_that_has_no_effect(state, warns, caplog):
     with caplog.at_level(logging.WARNING):
         app.check()
     assert ('topic "in": event_time=' in caplog.text) == warns
+
+
+def test_a_node_that_reads_the_topic_fires_the_same_timers_however_its_input_is_batched():
+    items = [at(time * 3, "abc"[time * time % 7 % 3], time) for time in range(1, 120)]
+
+    def alerts(size):
+        with Driver(job(), partitions=1) as driver:
+            for start in range(0, len(items), size):
+                driver.send("in", *items[start : start + size])
+            return sorted(fired(driver))
+
+    assert alerts(len(items)) == alerts(7) == alerts(1) != []
+
+
+def forget_or_count(record: Record, ctx: Context):
+    if record.value is None:
+        return ctx.state.clear()
+    ctx.state["n"] = ctx.state.get("n", 0) + 1
+    return [record.value["t"], ctx.state["n"]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"order": "event_time"},
+        {"order": "event_time", "key": lambda item: item["k"]},
+        {"state": {"ttl": 100, "ttl_time": "event"}},
+    ],
+)
+def test_a_tombstone_keeps_its_place_in_its_key_whatever_its_timestamp(options):
+    with Driver(job(forget_or_count, None, allowed=10, **options), partitions=1) as driver:
+        driver.advance(1000)
+        driver.send("in", at(5), at(7), at(12, "other"))
+        driver.crash()
+        driver.send("in", Record(None, key="k"), at(9), at(30, "other"))
+        assert [row.value for row in driver.read("out") if row.key == "k"] == [[5, 1], [7, 2], [9, 1]]
+
+
+def test_a_clock_timer_that_waits_for_its_retry_holds_the_watermark():
+    def arm(item, ctx: Context):
+        if item["k"] == "k":
+            ctx.clock_timers["t"] = ctx.now() + 1
+
+    def flaky(timer, ctx: Context):
+        if ctx.now() < 30:
+            raise Transient("later")
+        return 1
+
+    app = Topology("t")
+    rung = timed(app).transform(
+        "work", arm, state=State(on_timer=flaky), item_retry=ItemRetry(max_retries=50)
+    )
+    rung.aggregate("count", window=Tumbling(10), initial=int, fold=count).to_topic("out")
+    with Driver(app, partitions=1) as driver:
+        driver.send("in", at(0))
+        driver.advance(20)
+        driver.send("in", at(20, "tick"))
+        driver.advance(600)
+        assert results(driver) == [("k", 0, 10, 1)]
