@@ -1,4 +1,7 @@
-"""What every benchmark shares. A benchmark is a module here with `measure(bench) -> Iterator[Target]`."""
+"""What every benchmark shares.
+
+A benchmark is a module here, or a package's `benchmark.py`, with `measure(bench) -> Iterator[Target]`.
+"""
 
 import os
 import re
@@ -65,6 +68,8 @@ class Bench:
     folder: Path  # Deleted afterwards.
     scale: float = 1.0
     rounds: int = 5
+    only: Sequence[str] = ()  # The parts to run, of a benchmark that has several. Empty for all.
+    alone: bool = False  # Whether such a benchmark leaves out its peer.
     topics: list[str] = field(default_factory=list)  # Those to delete after this benchmark.
     shared_topics: list[str] = field(default_factory=list)  # Those to delete after the last one.
     _shared: dict[object, object] = field(default_factory=dict)
@@ -80,6 +85,11 @@ class Bench:
 
     def size(self, full: int) -> int:
         return max(int(full * self.scale), 1)
+
+    def chosen(self, parts: Sequence[str]) -> Sequence[str]:
+        if unknown := [part for part in self.only if part not in parts]:
+            raise SystemExit(f"--only: there is no {', '.join(unknown)}; choose from {', '.join(parts)}")
+        return [part for part in parts if part in self.only or not self.only]
 
     def name(self, stem: str = "bench") -> str:
         """For a topology, a group or a topic."""
@@ -112,6 +122,15 @@ class Bench:
                 producer.flush()
         producer.flush()
 
+    def deal(self, topic: str, partitions: int, values: Iterable[bytes]) -> None:
+        """Without keys, to each partition in turn, so that all of them span the same time."""
+        producer = Producer({"bootstrap.servers": self.brokers, "linger.ms": 50, "enable.idempotence": True})
+        for number, value in enumerate(values, 1):
+            producer.produce(topic, value, partition=number % partitions)
+            if number % 50_000 == 0:
+                producer.flush()
+        producer.flush()
+
     def read(self, topic: str) -> Iterator[Message]:
         """All that is committed."""
         settings = {"group.id": self.name(), "enable.partition.eof": True, "fetch.queue.backoff.ms": 10}
@@ -127,8 +146,8 @@ class Bench:
                     else:
                         raise KafkaException(error)
 
-    def worker(self, file: Path, *options: str, **params: object) -> list[str]:
-        """The command that runs a topology."""
+    def worker(self, file: Path | str, *options: str, **params: object) -> list[str]:
+        """The command that runs the topology of a file or a module."""
         given = [word for name, value in params.items() for word in ("--param", f"{name}={value}")]
         places = ["--brokers", self.brokers, "--data-dir", str(self.folder / "data")]
         return [sys.executable, "-m", "streamproc", "run", str(file), *places, *options, *given]

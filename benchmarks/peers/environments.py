@@ -13,6 +13,7 @@ from localservices.locks import locked
 from localservices.system import require
 
 HERE = Path(__file__).parent
+FLINK = HERE / "flink"
 
 
 def python_peer(name: str) -> list[str]:
@@ -31,14 +32,30 @@ def python_peer(name: str) -> list[str]:
 
 def kafka_streams() -> list[str]:
     pom, source = HERE / "kafka_streams" / "pom.xml", HERE / "kafka_streams" / "Jobs.java"
+    folder = _installed("kafka-streams", [pom, source], lambda folder: _compile(pom, [source], folder))
+    return [require("java"), "-Xmx1g", "-XX:+UseParallelGC", "-cp", f"{folder}:{folder / '*'}", "Jobs"]
+
+
+def flink() -> list[str]:
+    """The command that runs `flink/Statements.java`."""
+    pom, sources = FLINK / "pom.xml", sorted(FLINK.glob("*.java"))
 
     def install(folder: Path) -> None:
-        maven = [require("mvn"), "-B", "-q", "-f", str(pom), "dependency:copy-dependencies"]
-        subprocess.run([*maven, f"-DoutputDirectory={folder}"], check=True)
-        subprocess.run(["javac", "-cp", folder / "*", "-d", folder, source], check=True)
+        _compile(pom, sources, folder)
+        services = folder / "META-INF" / "services"
+        services.mkdir(parents=True)
+        (services / "org.apache.flink.metrics.reporter.MetricReporterFactory").write_text("Progress\n")
 
-    folder = _installed("kafka-streams", [pom, source], install)
-    return [require("java"), "-Xmx1g", "-XX:+UseParallelGC", "-cp", f"{folder}:{folder / '*'}", "Jobs"]
+    folder = _installed("flink", [pom, *sources], install)
+    heap = ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"]
+    compilers = "-XX:-UseDynamicNumberOfCompilerThreads"  # They have to stay, for their CPU to be read.
+    return [require("java"), *heap, compilers, "-cp", f"{folder}:{folder / '*'}", "Statements"]
+
+
+def _compile(pom: Path, sources: Sequence[Path], folder: Path) -> None:
+    maven = [require("mvn"), "-B", "-q", "-f", str(pom), "dependency:copy-dependencies"]
+    subprocess.run([*maven, f"-DoutputDirectory={folder}"], check=True)
+    subprocess.run(["javac", "-cp", folder / "*", "-d", folder, *sources], check=True)
 
 
 def _installed(name: str, inputs: Sequence[Path], install: Callable[[Path], None]) -> Path:
