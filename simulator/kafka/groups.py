@@ -9,6 +9,7 @@ from simulator.world.process import Process
 from simulator.world.scheduler import Scheduler
 from simulator.world.waiting import Condition
 from streamproc.broker.interface import Commit
+from streamproc.broker.shares import sticky_shares
 from streamproc.model.records import Partition
 
 _HEARTBEAT_SECONDS = 0.3
@@ -54,19 +55,28 @@ class Group:
             self.rebalance()
 
     def rebalance(self) -> None:
-        """Nothing is sticky, so partitions move more often than on Kafka."""
+        """Half of all rebalances forget who owns what, so partitions move more often than on Kafka."""
         self.generation += 1
         members = self._scheduler.chance.sample(list(self.members), len(self.members))
         for member in members:
             member.share = []
             self._tell(member)
+        if members and all(member.together for member in members):
+            self._deal_numbers(members)
+            return
         dealt = 0
         for topic in sorted({topic for member in members for topic in member.topics}):
             readers = [member for member in members if topic in member.topics]
             for number in range(len(self._topics.get(topic, ()))):
-                reader = readers[(number if readers[0].together else dealt) % len(readers)]
+                reader = readers[dealt % len(readers)]
                 reader.share.append(Partition(topic, number))
                 dealt += 1
+
+    def _deal_numbers(self, members: Sequence[Member]) -> None:
+        last, sticky = members[0].topics[-1], self._scheduler.chance.random() < 0.5
+        owners = {each.number: owner for each, owner in self.owners.items() if sticky and each.topic == last}
+        for member, numbers in sticky_shares(len(self._topics.get(last, ())), members, owners).items():
+            member.share = [Partition(topic, number) for topic in member.topics for number in numbers]
 
     def release(self, member: Member, partitions: Sequence[Partition]) -> None:
         for partition in partitions:

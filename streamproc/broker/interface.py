@@ -220,6 +220,7 @@ class Broker(Protocol):
     ) -> Consumer:
         """Join a group. With `together`, partitions of the same number go to the same member.
 
+        Their last topic says which numbers there are, and the others must have at least those.
         Called as a task starts. It does not wait for partitions, which come with a `poll`.
         """
 

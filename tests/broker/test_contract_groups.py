@@ -40,6 +40,32 @@ def test_together_keeps_partitions_of_one_number_with_one_member(bench):
         assert set(Counter(partition.number for partition in member.next).values()) == {2}
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_third_member_takes_its_share_and_the_others_keep_the_rest_throughout(bench, width, request):
+    topics = [bench.topic(suffix, 6) for suffix in "ab"[:width]]
+    members = []
+
+    def join():
+        members.append(bench.member(*topics, together=True))
+        poll_until(lambda: {len(each.next) for each in members} == {6 * width // len(members)}, *members)
+
+    join(), join()
+    before = [set(member.next) for member in members]
+    for member in members:
+        member.events.clear()
+    join()
+    for member, held in zip(members, before, strict=False):
+        assert sorted(member.events) == sorted(
+            [("revoked", each) for each in held - member.next.keys()]
+            + [("assigned", each) for each in member.next.keys() - held]
+        )
+    moved = sum(len(held - member.next.keys()) for member, held in zip(members, before, strict=False))
+    by_range = width > 1 and "new-protocol" in request.node.name
+    assert moved // width in ((2, 3) if by_range else (2,))
+    for member in members:
+        assert set(Counter(partition.number for partition in member.next).values()) == {width}
+
+
 def test_pauses_resumes_and_seeks_in_any_order_skip_and_repeat_nothing(bench):
     topic = bench.topic(partitions=3, records=1500)
     member = bench.member(topic)
@@ -147,13 +173,13 @@ def test_what_the_listener_raises_comes_out_of_poll_and_close_and_costs_no_recor
 def test_a_member_out_of_range_in_one_partition_reads_the_other_and_can_seek(bench, together):
     cut, whole = topic = bench.topic(partitions=2, records=10)
     bench.broker.purge({cut: 4})
-    member = bench.member(topic, together=together)
+    member = bench.member(topic, *[bench.topic("last", 2)] * together, together=together)
     with pytest.raises(OffsetOutOfRange):
         poll_until(lambda: False, member)
     poll_until(lambda: whole in member.caught_up, member)
     member.seek(cut, 4)
     poll_until(lambda: cut in member.caught_up, member)
-    assert member.offsets == {cut: list(range(4, 10)), whole: list(range(10))}
+    assert (member.offsets[cut], member.offsets[whole]) == (list(range(4, 10)), list(range(10)))
 
 
 def test_a_group_and_its_topics_are_deleted_only_once_it_is_empty(bench):

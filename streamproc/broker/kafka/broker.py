@@ -43,6 +43,7 @@ from streamproc.broker.kafka.group_offset_reader import GroupOffsetReader
 from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.producer import KafkaProducer
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
+from streamproc.broker.kafka.together import TogetherConsumer
 from streamproc.broker.kafka.watch import Watch, error_of, is_passing, logger
 from streamproc.model.records import Partition, Row
 
@@ -187,10 +188,13 @@ class KafkaBroker:
         instance_id: str | None = None,
         together: bool = False,
     ) -> Consumer:
-        chosen = settings.consumer_settings(self._brokers, self._config, group, together=together)
+        chosen = settings.consumer_settings(self._brokers, self._config, group)
         chosen["client.id"] = self._config.get("client.id", client_id)
         if instance_id is not None:
             chosen["group.instance.id"] = instance_id
+        if together:
+            admin = settings.admin_settings(self._brokers, self._config)
+            return TogetherConsumer(chosen, admin, self._login, topics, listener)
         return KafkaConsumer(chosen, self._login, topics, listener)
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:

@@ -116,9 +116,7 @@ def _common_settings(brokers: str, config: Mapping[str, Any]) -> Settings:
     return settings
 
 
-def consumer_settings(
-    brokers: str, config: Mapping[str, Any], group: str, *, together: bool = False
-) -> Settings:
+def consumer_settings(brokers: str, config: Mapping[str, Any], group: str) -> Settings:
     settings = {
         **_CONSUMER_DEFAULTS,
         **_common_settings(brokers, config),
@@ -132,10 +130,6 @@ def consumer_settings(
         # Heartbeats are also how a member hears of a rebalance.
         settings.setdefault("heartbeat.interval.ms", min(500, number(settings, "session.timeout.ms") // 4))
         settings.setdefault("partition.assignment.strategy", "cooperative-sticky")
-        if together:
-            settings["partition.assignment.strategy"] = "range"
-    elif together:
-        settings["group.remote.assignor"] = "range"
     return settings
 
 

@@ -19,6 +19,7 @@ from streamproc.model.records import Partition
 # Long enough for the coordinator to give up on a dead worker's transaction.
 _COMMITTED_SECONDS = 15
 _REBALANCE_SECONDS = 3
+_LEAVE_SECONDS = 2
 MID_REBALANCE = {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}
 
 
@@ -37,6 +38,17 @@ def to_commit(offsets: Mapping[Partition, Commit]) -> list[TopicPartition]:
     return [TopicPartition(*partition, *commit) for partition, commit in offsets.items()]
 
 
+def _leave_and_close(client: confluent_kafka.Consumer) -> None:
+    """Closing alone would keep a static member's place."""
+    deadline = time.monotonic() + _LEAVE_SECONDS
+    try:
+        client.unsubscribe()
+        while client.memberid() and time.monotonic() < deadline:
+            client.poll(0.01)
+    finally:
+        client.close()
+
+
 class KafkaConsumer(KafkaReader):
     _joins_its_group = True
 
@@ -45,6 +57,8 @@ class KafkaConsumer(KafkaReader):
         self._listener = listener
         self._eager = "cooperative" not in settings.get("partition.assignment.strategy", "cooperative")
         self._member_id: str | None = None
+        self._granted: set[Partition] = set()  # What the group has assigned to this client.
+        self._share: set[Partition] = set()  # What we make of that, and have librdkafka read.
         self._unplaced: set[Partition] = set()  # Ours, but the listener failed to say where to start.
         self._ever_read: set[Partition] = set()
         self._closing = False
@@ -59,10 +73,8 @@ class KafkaConsumer(KafkaReader):
 
     def poll(self, limit: int, timeout: float) -> list[Fetched]:
         if self._rejoin_at is not None and time.monotonic() > self._rejoin_at:
-            dead = self._client
-            self._client, self._rejoin_at = self._watch.open(confluent_kafka.Consumer), None
-            close_clients(dead.close)
-            self._subscribe()
+            self._give_up_all(self._listener.lost)
+            self._replace_client()
         if self._unplaced and not self._failure:
             self._place(sorted(self._unplaced))
         fetched = super().poll(limit, timeout)
@@ -123,9 +135,26 @@ class KafkaConsumer(KafkaReader):
                     raise
             time.sleep(0.05)
 
+    def _subscription(self) -> list[str]:
+        return self._topics
+
+    def _share_of(self, granted: set[Partition]) -> set[Partition]:
+        return set(granted)
+
+    def _next_settings(self) -> Settings:
+        """What the client that is about to be opened has other than the first."""
+        return {}
+
+    def _replace_client(self, *, leave: bool = False) -> None:
+        old, self._rejoin_at = self._client, 0.0  # If no client can be opened, the next poll tries again.
+        self._client, self._rejoin_at = self._watch.open(confluent_kafka.Consumer, self._next_settings()), None
+        self._granted, self._share = set(), set()
+        close_clients(partial(_leave_and_close, old) if leave else old.close)
+        self._subscribe()
+
     def _subscribe(self) -> None:
         self._client.subscribe(
-            self._topics,
+            self._subscription(),
             on_assign=self._on_assign,
             on_revoke=partial(self._on_removal, self._listener.revoked),
             on_lost=partial(self._on_removal, self._listener.lost),
@@ -148,13 +177,15 @@ class KafkaConsumer(KafkaReader):
         return self._closing or client is not self._client
 
     def _give_up_all(self, tell: Callable[[Sequence[Partition]], None]) -> None:
-        self._on_removal(tell, self._client, named([*self._positions, *self._unplaced]))
+        self._give_up(tell, {*self._positions, *self._unplaced})
 
     def _on_assign(self, client: object, places: list[TopicPartition]) -> None:
         if self._is_retired(client):
             return
-        partitions = sorted(map(partition_of, places))
         self._member_id = self._client.memberid()
+        self._granted.update(map(partition_of, places))
+        partitions = sorted(self._share_of(self._granted) - self._share)
+        self._share.update(partitions)
         self._astray.update(self._positions)
         self._unplaced.update(partitions)
         try:
@@ -178,7 +209,15 @@ class KafkaConsumer(KafkaReader):
     ) -> None:
         if self._is_retired(client):
             return
-        going = set(map(partition_of, places))
+        taken = set(map(partition_of, places))
+        self._granted -= taken
+        going = self._share - self._share_of(self._granted)
+        self._share -= going
+        self._give_up(tell, going)
+        if going != taken and not self._eager:  # Otherwise the client does it by itself.
+            self._client.incremental_unassign(named(going))
+
+    def _give_up(self, tell: Callable[[Sequence[Partition]], None], going: set[Partition]) -> None:
         try:
             if told := sorted(going & self._positions.keys()):
                 tell(told)

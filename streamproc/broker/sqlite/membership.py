@@ -12,11 +12,15 @@ from sqlite3 import Connection
 from typing import IO, NamedTuple
 
 from streamproc.broker.interface import BrokerError
+from streamproc.broker.shares import sticky_shares
 from streamproc.broker.sqlite import log
 from streamproc.broker.sqlite.database import Database
 from streamproc.model.records import Partition
 
 _HEARTBEATS_PER_SESSION = 10
+# Listed among a member's topics, and no topic's name. Members that deal differently would leave partitions
+# unread, and the first release deals in turn. So shares are sticky only once all members have this.
+_STICKY = "+sticky"
 
 
 class Standing(NamedTuple):
@@ -39,7 +43,7 @@ class Membership:
     ) -> None:
         self.group = group
         self._database = database
-        self._topics = sorted(topics)
+        self._topics = list(topics)
         self._instance_id = instance_id
         self._together = together
         self._session_timeout = session_timeout
@@ -48,13 +52,14 @@ class Membership:
 
     def join(self) -> None:
         self._unlock()
+        listed = [*self._topics, _STICKY] if self._together else self._topics
         with self._database.writing() as sql:
             sql.execute(
                 "DELETE FROM members WHERE group_id = ? AND instance_id = ?", (self.group, self._instance_id)
             )
             (self._id,) = sql.execute(
                 "INSERT INTO members VALUES (NULL, ?, ?, ?, ?) RETURNING id",
-                (self.group, self._instance_id, json.dumps(self._topics), time.time()),
+                (self.group, self._instance_id, json.dumps(listed), time.time()),
             ).fetchone()
             if self._database.path:
                 self._lock = (self._database.locks / str(self._id)).open("w")
@@ -105,9 +110,11 @@ class Membership:
         return set(sql.execute(query, (self.group, self._id)))
 
     def _share(self, sql: Connection, subscriptions: dict[int, list[str]]) -> set[Partition]:
+        if all(_STICKY in topics for topics in subscriptions.values()):
+            return self._sticky_share(sql, list(subscriptions))
         share = set()
         dealt = 0
-        for name in self._topics:
+        for name in sorted(self._topics):
             topic = log.find_topic(sql, name)
             readers = [member for member, topics in subscriptions.items() if name in topics]
             for number in range(topic.partitions if topic else 0):
@@ -115,6 +122,13 @@ class Membership:
                     share.add(Partition(name, number))
                 dealt += 1
         return share
+
+    def _sticky_share(self, sql: Connection, members: list[int]) -> set[Partition]:
+        last = log.find_topic(sql, self._topics[-1])
+        query = "SELECT number, member FROM owners WHERE group_id = ? AND topic = ?"
+        owners = dict(sql.execute(query, (self.group, self._topics[-1])))
+        numbers = sticky_shares(last.partitions if last else 0, members, owners)[self._id]
+        return {Partition(name, number) for name in self._topics for number in numbers}
 
     def _watch_sessions(self) -> None:
         with self._database.reading() as sql:
