@@ -24,6 +24,7 @@ class Negotiation:
 
     def __init__(self) -> None:
         self.offer = Offer.STICKY
+        self._eager_offer = Offer.RANGE_FOR_NOW
         self._insists_until = -float("inf")
         self._changes = 0
         self._refusals = 0
@@ -32,11 +33,15 @@ class Negotiation:
         """Returns whether to try again. If not, the group has members that take none of our offers."""
         if now >= self._insists_until:
             self._refusals += 1
-            self.offer = Offer.RANGE_FOR_NOW if self.offer is Offer.STICKY else Offer.STICKY
+            self.offer = self._eager_offer if self.offer is Offer.STICKY else Offer.STICKY
         return self._refusals <= _MOST_REFUSALS
 
     def admitted(self) -> None:
         self._refusals, self._insists_until = 0, -float("inf")
+
+    def settle_for_range(self) -> None:
+        """The group then stays on `range` for as long as this member is in it."""
+        self.offer = self._eager_offer = Offer.RANGE
 
     def group_chose(self, assignor: str | None, now: float) -> None:
         """After a rebalance under `RANGE_FOR_NOW`. `None` if the group would not say."""
@@ -44,6 +49,6 @@ class Negotiation:
             return
         self._changes += 1
         if assignor is None or self._changes > _MOST_CHANGES:
-            self.offer = Offer.RANGE
+            self.settle_for_range()
         else:
             self.offer, self._insists_until = Offer.STICKY, now + _CHANGE_SECONDS

@@ -147,7 +147,10 @@ class KafkaConsumer(KafkaReader):
 
     def _replace_client(self, *, leave: bool = False) -> None:
         old, self._rejoin_at = self._client, 0.0  # If no client can be opened, the next poll tries again.
-        self._client, self._rejoin_at = self._watch.open(confluent_kafka.Consumer, self._next_settings()), None
+        self._client, self._rejoin_at = (
+            self._watch.open(confluent_kafka.Consumer, self._next_settings()),
+            None,
+        )
         self._granted, self._share = set(), set()
         close_clients(partial(_leave_and_close, old) if leave else old.close)
         self._subscribe()

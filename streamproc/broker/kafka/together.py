@@ -85,7 +85,7 @@ class TogetherConsumer(KafkaConsumer):
     def _review_offer(self) -> None:
         negotiation, before = self._negotiation, self._negotiation.offer
         if self._sticky and self._may_have_rivals():
-            negotiation.offer = Offer.RANGE
+            negotiation.settle_for_range()
         else:
             negotiation.admitted()
             if before is Offer.RANGE_FOR_NOW:
