@@ -6,8 +6,9 @@ import pytest
 from confluent_kafka import Consumer
 
 from streamproc.broker.interface import BrokerError
-from streamproc.broker.kafka import KafkaBroker, assignors
-from streamproc.broker.kafka.assignors import Negotiation, Offer
+from streamproc.broker.kafka import KafkaBroker, consumer
+from streamproc.broker.kafka.groups import assignors
+from streamproc.broker.kafka.groups.assignors import Negotiation, Offer
 from streamproc.broker.sqlite import membership
 from tests.broker.bench import Bench, poll_until
 from tests.support.waiting import wait_until
@@ -25,6 +26,33 @@ def test_a_member_of_the_consumer_protocol_reads_nothing_that_a_sticky_member_ho
             return len(sticky.next) == len(joiner.next) == 4
 
         poll_until(shared, joiner, sticky)
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_what_a_static_member_was_giving_up_when_it_died_finds_an_owner(kafka, monkeypatch, together):
+    monkeypatch.setattr(consumer, "_HAND_OVER_SECONDS", 0.2)
+    topic = kafka.topic(partitions=4)
+    giver = kafka.member(topic, together=together, instance_id="a")
+    poll_until(lambda: len(giver.next) == 4, giver)
+    taker, rounds = kafka.member(topic, together=together), []
+    taker.assigned = lambda partitions: rounds.append(partitions) or {}
+    poll_until(lambda: rounds, taker)  # The giver is told of it, and never polls again.
+    del taker.assigned
+    heir = kafka.member(topic, together=together, instance_id="a")
+    poll_until(lambda: len(heir.next) == len(taker.next) == 2, heir, taker)
+
+
+def test_a_static_member_that_is_back_in_time_disturbs_nobody(kafka, monkeypatch):
+    monkeypatch.setattr(consumer, "_HAND_OVER_SECONDS", 0)
+    topics = kafka.topic("a", 2), kafka.topic("b", 2)
+    first, other = kafka.member(*topics, together=True, instance_id="a"), kafka.member(*topics, together=True)
+    poll_until(lambda: len(first.next) == len(other.next) == 2, first, other)
+    first.close()
+    other.events.clear()
+    again = kafka.member(*topics, together=True, instance_id="a")
+    poll_until(lambda: len(again.caught_up) == 2, again, other)
+    again.poll(), again.poll()
+    assert [how for how, _ in again.events] == ["assigned"] * 2 and not other.events
 
 
 def test_a_group_that_takes_none_of_our_assignors_is_an_error_and_no_endless_wait(

@@ -192,10 +192,7 @@ class KafkaBroker:
         chosen["client.id"] = self._config.get("client.id", client_id)
         if instance_id is not None:
             chosen["group.instance.id"] = instance_id
-        if together:
-            admin = settings.admin_settings(self._brokers, self._config)
-            return TogetherConsumer(chosen, admin, self._login, topics, listener)
-        return KafkaConsumer(chosen, self._login, topics, listener)
+        return (TogetherConsumer if together else KafkaConsumer)(chosen, self._login, topics, listener)
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader:
         chosen = settings.consumer_settings(self._brokers, self._config, _READER_GROUP)

@@ -10,16 +10,18 @@ from confluent_kafka import OFFSET_END, KafkaError, KafkaException, TopicPartiti
 from streamproc.broker.interface import BrokerError, Commit, Fetched, Listener, WriteFailed
 from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.config import Settings
+from streamproc.broker.kafka.groups.description import describe
 from streamproc.broker.kafka.instance import Claim, refuses_the_id
 from streamproc.broker.kafka.login import Login
 from streamproc.broker.kafka.reader import KafkaReader, located, named, partition_of
-from streamproc.broker.kafka.watch import error_of, right_on_topics
+from streamproc.broker.kafka.watch import error_of, logger, right_on_topics
 from streamproc.model.records import Partition
 
 # Long enough for the coordinator to give up on a dead worker's transaction.
 _COMMITTED_SECONDS = 15
 _REBALANCE_SECONDS = 3
 _LEAVE_SECONDS = 2
+_HAND_OVER_SECONDS = 5  # A live member gives up its partitions sooner.
 MID_REBALANCE = {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}
 
 
@@ -64,6 +66,10 @@ class KafkaConsumer(KafkaReader):
         self._closing = False
         self._topics = list(topics)
         self._claim = Claim(self.group)
+        self._static = "group.instance.id" in settings and settings["group.protocol"] == "classic"
+        self._assignments = 0  # How many this client has had.
+        self._gaps_since: float | None = None
+        self._looked_for_gaps = False
         self._rejoin_at: float | None = None  # Set while the client is dead, and has to be replaced.
         try:
             self._subscribe()
@@ -75,6 +81,8 @@ class KafkaConsumer(KafkaReader):
         if self._rejoin_at is not None and time.monotonic() > self._rejoin_at:
             self._give_up_all(self._listener.lost)
             self._replace_client()
+        if self._static and self._assignments == 1 and not self._eager and self._rejoin_at is None:
+            self._mend_gaps()
         if self._unplaced and not self._failure:
             self._place(sorted(self._unplaced))
         fetched = super().poll(limit, timeout)
@@ -145,6 +153,24 @@ class KafkaConsumer(KafkaReader):
         """What the client that is about to be opened has other than the first."""
         return {}
 
+    def _mend_gaps(self) -> None:
+        """A cooperative hand-over ends when the giver joins again, which starts a second rebalance.
+
+        If the giver dies first and we take its static place, Kafka starts none, and nobody gets what it gave.
+        """
+        if not self._looked_for_gaps:
+            self._looked_for_gaps = True
+            found = describe(self._watch, self.group, self._subscription())
+            if not found or (found.has_gaps and not found.rebalancing):
+                self._gaps_since = time.monotonic()
+        elif self._gaps_since is not None and time.monotonic() - self._gaps_since > _HAND_OVER_SECONDS:
+            logger.info('group "%s" is joined anew, as some partitions may have no owner', self.group)
+            self._leave_and_join()
+
+    def _leave_and_join(self) -> None:
+        self._give_up_all(self._listener.revoked)
+        self._replace_client(leave=True)
+
     def _replace_client(self, *, leave: bool = False) -> None:
         old, self._rejoin_at = self._client, 0.0  # If no client can be opened, the next poll tries again.
         self._client, self._rejoin_at = (
@@ -152,6 +178,8 @@ class KafkaConsumer(KafkaReader):
             None,
         )
         self._granted, self._share = set(), set()
+        # After a leave, joining starts a rebalance, so it cannot inherit a hand-over.
+        self._assignments, self._gaps_since, self._looked_for_gaps = 0, None, leave
         close_clients(partial(_leave_and_close, old) if leave else old.close)
         self._subscribe()
 
@@ -186,6 +214,7 @@ class KafkaConsumer(KafkaReader):
         if self._is_retired(client):
             return
         self._member_id = self._client.memberid()
+        self._assignments += 1
         self._granted.update(map(partition_of, places))
         partitions = sorted(self._share_of(self._granted) - self._share)
         self._share.update(partitions)

@@ -9,31 +9,25 @@ consumer protocol. There, and beside workers of the first release, it subscribes
 
 import time
 from collections.abc import Sequence
-from functools import partial
 from typing import Final
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import KafkaError, TopicPartition
 
-from streamproc.broker.interface import BrokerError, Fetched, Listener
-from streamproc.broker.kafka.assignors import Negotiation, Offer
-from streamproc.broker.kafka.closing import close_clients
+from streamproc.broker.interface import Fetched, Listener
 from streamproc.broker.kafka.config import Settings
 from streamproc.broker.kafka.consumer import KafkaConsumer
+from streamproc.broker.kafka.groups.assignors import Negotiation, Offer
+from streamproc.broker.kafka.groups.description import describe
 from streamproc.broker.kafka.login import Login
-from streamproc.broker.kafka.watch import Watch, logger
+from streamproc.broker.kafka.watch import logger
 from streamproc.model.records import Partition
 
 _STRATEGY: Final = "partition.assignment.strategy"
-_ASK_SECONDS: Final = 5
 _RETRY_SECONDS: Final = 0.1
 
 
 class TogetherConsumer(KafkaConsumer):
-    def __init__(
-        self, settings: Settings, admin: Settings, login: Login, topics: Sequence[str], listener: Listener
-    ) -> None:
-        self._admin = Watch(admin, login)
+    def __init__(self, settings: Settings, login: Login, topics: Sequence[str], listener: Listener) -> None:
         self._negotiation = Negotiation()
         self._negotiates = settings.get(_STRATEGY) == Offer.STICKY
         self._sticky = self._negotiates  # Of the present client.
@@ -89,11 +83,12 @@ class TogetherConsumer(KafkaConsumer):
         else:
             negotiation.admitted()
             if before is Offer.RANGE_FOR_NOW:
-                negotiation.group_chose(self._chosen_assignor(), time.monotonic())
+                found = describe(self._watch, self.group, self._topics)
+                if not (found and found.rebalancing):  # Or it is asked again afterwards.
+                    negotiation.group_chose(found.assignor if found else None, time.monotonic())
         if negotiation.offer is not before:
             logger.info('group "%s" is joined anew, with the assignor %s', self.group, negotiation.offer)
-            self._give_up_all(self._listener.revoked)
-            self._replace_client(leave=True)
+            self._leave_and_join()
 
     def _next_settings(self) -> Settings:
         self._rebalanced = False
@@ -101,18 +96,3 @@ class TogetherConsumer(KafkaConsumer):
             return {}
         self._sticky, self._eager = (sticky := self._negotiation.offer is Offer.STICKY), not sticky
         return {_STRATEGY: self._negotiation.offer.value}
-
-    def _chosen_assignor(self) -> str | None:
-        """By a new client, since one that remembers a coordinator which has moved can crash the process."""
-        try:
-            admin = self._admin.open(AdminClient)
-        except BrokerError:
-            return None
-        try:
-            answer = admin.describe_consumer_groups([self.group], request_timeout=_ASK_SECONDS)[self.group]
-            # A group that is rebalancing again names none, and will be asked afterwards.
-            return str(answer.result().partition_assignor or "range")
-        except KafkaException:
-            return None
-        finally:
-            close_clients(partial(admin.__exit__, None, None, None))

@@ -1,0 +1,1 @@
+"""What a member finds out about its group, and decides from that."""
