@@ -9,7 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
-from rocksdict import BlockBasedOptions, Cache, Options, Rdict, WriteBatch, WriteBufferManager, WriteOptions
+from rocksdict import (
+    BlockBasedIndexType,
+    BlockBasedOptions,
+    Cache,
+    Options,
+    Rdict,
+    WriteBatch,
+    WriteBufferManager,
+    WriteOptions,
+)
 
 from streamproc.telemetry.system import MORE_DESCRIPTORS
 from streamproc.windows.layout import Changes
@@ -26,6 +35,10 @@ def _options() -> Options:
     table.set_block_cache(Cache(BLOCK_CACHE_BYTES))
     table.set_bloom_filter(10, False)  # A key's first item in a window asks for an entry that is not there.
     table.set_cache_index_and_filter_blocks(True)
+    # Whole, the filter of a million entries outgrows a shard of the cache, and each `get` reads it anew.
+    table.set_index_type(BlockBasedIndexType.two_level_index_search())
+    table.set_partition_filters(True)
+    table.set_pin_top_level_index_and_filter(True)
     table.set_pin_l0_filter_and_index_blocks_in_cache(True)
     options = Options(raw_mode=True)  # In any other mode rocksdict unpickles what it reads.
     options.set_block_based_table_factory(table)
@@ -51,7 +64,8 @@ class Disk:
         self._lock = threading.Lock()
         with self._guarded():
             directory.mkdir(parents=True, exist_ok=True)
-            self._db: Any = Rdict(str(directory), _options())
+            # Without the family's name, a store that is opened again has no filter, and a cache of its own.
+            self._db: Any = Rdict(str(directory), _options(), column_families={"default": _options()})
 
     def get(self, key: bytes) -> bytes:
         try:
