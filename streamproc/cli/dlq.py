@@ -36,17 +36,22 @@ def _with_selection(command: Command) -> Command:
     @node_option
     @click.option("--id", "ids", multiple=True, metavar="ID", help="This letter. It may be repeated.")
     @click.option("--error", metavar="TYPE", help="Those with this type of error, such as KeyError.")
+    @click.option("--error-type", metavar="TYPE", help="As --error, but only the class of this full name.")
+    @click.option("--key", metavar="KEY", help="Those with exactly this key.")
     @click.option("--since", metavar="WHEN", help="An age (15m, 2h, 7d) or a time (2025-03-01T14:30, UTC).")
-    @click.option("--until", metavar="WHEN", help="As --since.")
+    @click.option("--until", metavar="WHEN", help="As --since. It takes in the day, minute or second given.")
     @click.option("--search", metavar="TEXT", help="Those with this in their key or their error's message.")
     @wraps(command)
     def wrapper(target: Target, since: str | None, until: str | None, **rest: Any) -> None:
-        picked = {name: rest.pop(name) for name in ("node", "ids", "error", "search")}
+        picked = {name: rest.pop(name) for name in ("node", "ids", "error", "error_type", "key", "search")}
         for name, value in (picked | {"since": since, "until": until}).items():
             if value == "":  # An unset shell variable must not widen a retry to everything.
-                raise click.BadParameter("it is empty", param_hint=f"--{name}")
+                raise click.BadParameter("it is empty", param_hint=f"--{name.replace('_', '-')}")
         status = rest.pop("status", WAITING) or ("all" if picked["ids"] else WAITING)
-        times: dict[str, Any] = {"since": parse_time(since, "--since"), "until": parse_time(until, "--until")}
+        times: dict[str, Any] = {
+            "since": parse_time(since, "--since"),
+            "until": parse_time(until, "--until", end=True),
+        }
         selection = Selection(**picked, **times, status=status)
         target.nodes(selection.node)
         command(target, selection=selection, **rest)
@@ -190,7 +195,7 @@ def _resolve(
             order = Order(verb, selection, order.by, rate, corrected)
         resolution = Resolution(monitor, order)
         if not dry_run:
-            on_signals(resolution.stopping.set)
+            on_signals(lambda: resolution.stop(order.by))
             with progress_bar() as show_progress:
                 resolution.run(lambda done: show_progress and show_progress(done, resolution.total, verb))
     if as_json:
@@ -212,7 +217,7 @@ def _require_choice(selection: Selection, everything: bool) -> None:
     if everything and selection.ids:
         raise click.UsageError("give --all or --id, not both")
     if not everything and not selection.is_narrowed:
-        raise click.UsageError("say which letters: --all, --id, --error, --since, --until or --search")
+        raise click.UsageError("say which letters: --all, --id, --key, --error, --since, --until or --search")
 
 
 @contextmanager

@@ -7,13 +7,14 @@ import click
 
 from streamproc.cli.output import print_table, say
 from streamproc.ops.corrections import shown_value
-from streamproc.ops.letters import Group, Letter, Summary
+from streamproc.ops.letters import Group, Letter, Summary, key_labels
 from streamproc.ops.monitor import Episode
 from streamproc.ops.target import Target
 from streamproc.ops.text import Payload, inert, moment, plural, shorten
 
 
 def print_summaries(letters: Sequence[Summary]) -> None:
+    keys = key_labels(letters, 24)
     print_table(
         ["id", "status", "failed at", "step", "key", "attempts", "error"],
         (
@@ -22,7 +23,7 @@ def print_summaries(letters: Sequence[Summary]) -> None:
                 each.status,
                 moment(each.time),
                 shorten(each.step, 24),
-                each.key and shorten(each.key, 24),
+                keys.get(each.id),
                 each.attempts,
                 _error_line(each),
             ]

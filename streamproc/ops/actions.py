@@ -39,6 +39,13 @@ def record(target: Target, action: Action, steering: list[Row] | None = None) ->
         producer.commit()
 
 
+def outcome_of(entry: control.Entry) -> str | None:
+    """Of a retry or a cancellation. An unfinished one is under way, or lost its process or broker."""
+    if "total" not in entry:
+        return None
+    return str(entry.get("ended") or ("finished" if entry["count"] == entry["total"] else "unfinished"))
+
+
 def local_operator() -> str:
     try:
         user = getpass.getuser()

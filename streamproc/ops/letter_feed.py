@@ -11,13 +11,21 @@ from streamproc.model.identity import stored_ordinal
 from streamproc.model.records import Partition
 from streamproc.ops.actions import ACTION_PREFIX
 from streamproc.ops.letter_index import AT_PLACE, LetterIndex
-from streamproc.ops.letters import CANCELLED, FAILED_AGAIN, QUEUED, WAITING, Summary, place_of
+from streamproc.ops.letters import (
+    CANCELLED,
+    FAILED_AGAIN,
+    QUEUED,
+    SUMMARY_BYTES,
+    WAITING,
+    Summary,
+    kept_key,
+    place_of,
+)
 from streamproc.ops.reading import read_between
 from streamproc.ops.target import Target
 from streamproc.ops.text import Payload
 
 RESOLVED_PREFIX: Final = "resolved/"
-_SUMMARY_BYTES: Final = 300
 
 
 class LetterFeed:
@@ -103,7 +111,9 @@ class LetterFeed:
 
 
 def _summary(node: str, partition: int, offset: int, letter: DeadLetter) -> Summary:
-    key = None if letter.key is None else clip(Payload.of(letter.key, maybe_json=False).text, _SUMMARY_BYTES)
+    key, digest = (
+        (None, None) if letter.key is None else kept_key(Payload.of(letter.key, maybe_json=False).text)
+    )
     return Summary(
         node,
         partition,
@@ -111,9 +121,10 @@ def _summary(node: str, partition: int, offset: int, letter: DeadLetter) -> Summ
         letter.time,
         letter.step,
         letter.error_type,
-        clip(letter.error_message, _SUMMARY_BYTES),
+        clip(letter.error_message, SUMMARY_BYTES),
         key,
         f"{letter.origin}{stored_ordinal(letter.envelope)}",
         letter.attempts,
         letter.manual_retries,
+        key_digest=digest,
     )

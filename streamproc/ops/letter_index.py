@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
@@ -11,17 +12,22 @@ import orjson
 
 from streamproc.metadata.control import Entry
 from streamproc.model.errors import StreamprocError
-from streamproc.ops.letters import STATUS_FILTERS, Group, Selection, Summary, place_of
+from streamproc.ops.letters import STATUS_FILTERS, Group, Selection, Summary, kept_key, place_of
 
 AT_PLACE: Final = "(node, partition, offset) = (?, ?, ?)"
 _COLUMNS: Final = ", ".join(Summary._fields)
 _CHUNK: Final = 1_000
+_SEARCH: Final = (
+    "(instr(lower(key), lower(?)) OR instr(lower(error_message), lower(?)) "
+    "OR node || '-' || partition || '-' || offset = ?)"
+)
 
 
 class LetterIndex:
     """Any thread may use it."""
 
     def __init__(self) -> None:
+        self.id = uuid.uuid4().hex[:8]  # Another index numbers the same letters differently.
         self._lock = threading.Lock()
         # With no name, SQLite keeps it in a file that goes with the process, however that ends.
         self._sql = sqlite3.connect("", check_same_thread=False)
@@ -113,18 +119,21 @@ class LetterIndex:
 
     def action(self, action_id: str | None) -> Entry | None:
         rows = self.read("SELECT entry FROM actions WHERE id = ?", action_id)
-        return orjson.loads(rows[0][0]) if rows else None
+        return orjson.loads(rows[0][0]) | {"id": action_id} if rows else None
 
     def actions(self, limit: int, skip: int = 0) -> list[Entry]:
-        rows = self.read("SELECT entry FROM actions ORDER BY time DESC LIMIT ? OFFSET ?", limit, skip)
-        return [orjson.loads(entry) for (entry,) in rows]
+        rows = self.read("SELECT id, entry FROM actions ORDER BY time DESC LIMIT ? OFFSET ?", limit, skip)
+        return [orjson.loads(entry) | {"id": action_id} for action_id, entry in rows]
 
     def _summaries(self, where: str, *values: object) -> list[Summary]:
         return list(map(Summary._make, self.read(f"SELECT {_COLUMNS} FROM letters WHERE {where}", *values)))
 
 
 def _needs_each_letter(selection: Selection) -> bool:
-    return bool(selection.ids or selection.search) or (selection.since, selection.until) != (None, None)
+    """The running counts know only the status, the node and the error's type."""
+    return bool(selection.ids or selection.search or selection.key or selection.action) or any(
+        bound is not None for bound in (selection.since, selection.until, selection.last_seq)
+    )
 
 
 def _conditions(selection: Selection) -> tuple[str, list[object]]:
@@ -132,12 +141,18 @@ def _conditions(selection: Selection) -> tuple[str, list[object]]:
     # The plus keeps SQLite from sorting all that several statuses match, when it can walk back in time.
     parts = ["status = ?" if len(statuses) == 1 else f"+status IN ({_marks(statuses)})"]
     values: list[object] = [*statuses]
+    key, digest = (None, None) if selection.key is None else kept_key(selection.key)
     for condition, value in [
-        ("node = ?" if selection.error else "+node = ?", selection.node),
+        ("node = ?" if selection.error or selection.error_type else "+node = ?", selection.node),
         ("(error_type = ? OR substr(error_type, -length(?) - 1) = '.' || ?)", selection.error),
+        ("error_type = ?", selection.error_type),
+        ("key = ?", key),
+        ("key_digest = ?", digest),
+        ("action = ?", selection.action),
+        ("+seq <= ?", selection.last_seq),
         ("time >= ?", selection.since),
         ("time <= ?", selection.until),
-        ("(instr(lower(key), lower(?)) OR instr(lower(error_message), lower(?)))", selection.search),
+        (_SEARCH, selection.search),
     ]:
         if value is not None:
             parts.append(condition)

@@ -5,6 +5,7 @@ CREATE TABLE letters (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     node TEXT, partition INTEGER, offset INTEGER, time REAL, step TEXT, error_type TEXT, error_message TEXT,
     key TEXT, origin TEXT, attempts INTEGER, manual_retries INTEGER, status TEXT, action TEXT,
+    key_digest TEXT,
     -- Where its manual retry stands in the node's input topic. -1 is somewhere behind the checkpoint.
     in_partition INTEGER, in_offset INTEGER
 );

@@ -1,10 +1,12 @@
 """Dead letters as an operator sees them: their ids, their statuses, and ways to pick some."""
 
+import hashlib
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Final, NamedTuple
 
 from streamproc.metadata.dead_letters import DeadLetter, clip
@@ -26,6 +28,10 @@ STATUS_FILTERS: Final[dict[str, Sequence[str]]] = {
 }
 MOST_IDS: Final = 1_000
 _UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+SUMMARY_BYTES: Final = 300
+_IDS_NAMED: Final = 5
+_CLOCK: Final = re.compile(r"[^0-9W-][0-9]{2}(:?[0-9]{2})?(:?[0-9]{2})?(?:[.,]([0-9]{1,6}))?")
+_LAST_SECOND: Final = 253_402_300_799.0  # Of the year 9999.
 
 
 class NoSuchLetter(DefinitionError):
@@ -51,13 +57,14 @@ class Summary(NamedTuple):
     manual_retries: int
     status: str = WAITING
     action: str | None = None  # The id of the retry or cancellation.
+    key_digest: str | None = None  # Of the whole key, if `key` is clipped.
 
     @property
     def id(self) -> str:
         return f"{self.node}-{self.partition}-{self.offset}"
 
     def to_json(self) -> dict[str, Any]:
-        hidden = ("partition", "offset", "origin", "action")
+        hidden = ("partition", "offset", "origin", "action", "key_digest")
         return {"id": self.id} | {name: each for name, each in self._asdict().items() if name not in hidden}
 
 
@@ -101,29 +108,40 @@ class Selection:
     until: float | None = None
     search: str | None = None  # In the key or the error's message.
     status: str = WAITING
+    error_type: str | None = None  # This class alone: "ConnectionError" is the built-in one.
+    key: str | None = None  # The whole of it.
+    action: str | None = None  # The id of the retry or cancellation that took it.
+    last_seq: int | None = None  # Leaves out the letters that the index took in after this one.
 
     def __post_init__(self) -> None:
         if self.status not in STATUS_FILTERS:
             raise DefinitionError(f'there is no status "{self.status}"; use {", ".join(STATUS_FILTERS)}')
         if self.since is not None and self.until is not None and self.since > self.until:
             raise DefinitionError(f"since ({moment(self.since)}) is after until ({moment(self.until)})")
-        if any(re.search("[\ud800-\udfff]", text or "") for text in (self.error, self.search)):
-            raise DefinitionError("an error type or a search has to be UTF-8 text")
+        if any(re.search("[\ud800-\udfff]", text or "") for text in self._texts):
+            raise DefinitionError("an error type, a key or a search has to be UTF-8 text")
         if len(self.ids) > MOST_IDS:
             raise DefinitionError(
                 f"at most {MOST_IDS:,} ids go in one request; pick by error or time instead"
             )
 
     @property
+    def _texts(self) -> tuple[str | None, ...]:
+        return self.error, self.error_type, self.key, self.search
+
+    @property
     def is_narrowed(self) -> bool:
         """By more than the node and the status."""
-        return bool(self.ids or self.error or self.search) or (self.since, self.until) != (None, None)
+        return bool(self.ids or any(self._texts)) or (self.since, self.until) != (None, None)
 
     def __str__(self) -> str:
+        unnamed = len(self.ids[_IDS_NAMED:])
         parts = [
-            self.ids and clip(", ".join(self.ids), 200),
+            ", ".join(self.ids[:_IDS_NAMED]) + f" and {unnamed:,} more" * bool(unnamed),
             f'node "{self.node}"' if self.node else not self.ids and "all nodes",
             self.error and f"error {self.error}",
+            self.error_type and f"error type {self.error_type}",
+            self.key and f'key "{clip(self.key, 100)}"',
             self.search and f'containing "{clip(self.search, 100)}"',
             self.since is not None and f"since {moment(self.since)}",
             self.until is not None and f"until {moment(self.until)}",
@@ -138,21 +156,53 @@ def place_of(letter_id: str) -> tuple[str, int, int]:
     raise NoSuchLetter(letter_id)
 
 
-def parse_time(text: str | None, name: str) -> float | None:
-    """An age such as 15m, epoch seconds, or an ISO 8601 time, which is in UTC unless it says otherwise."""
-    if not text:
+def kept_key(text: str) -> tuple[str, str | None]:
+    """What a summary has of a key: its ends, and if that is not all of it, a digest of the whole."""
+    clipped = clip(text, SUMMARY_BYTES)
+    return clipped, None if clipped == text else hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def key_labels(letters: Sequence[Summary], width: int) -> dict[str, str]:
+    """By id. A key loses its middle to fit in `width`, unless it would then look like another of these."""
+    whole = {
+        each.id: each.key + (f" #{each.key_digest[:8]}" if each.key_digest else "")
+        for each in letters
+        if each.key is not None
+    }
+    half = (width - 1) // 2
+    short = {key: key if len(key) <= width else f"{key[:half]}…{key[-half:]}" for key in whole.values()}
+    uses = Counter(short.values())
+    return {letter_id: short[key] if uses[short[key]] == 1 else key for letter_id, key in whole.items()}
+
+
+def parse_time(given: str | float | None, name: str, *, end: bool = False) -> float | None:
+    """An age such as 15m, epoch seconds, or an ISO 8601 time, which is in UTC unless it says otherwise.
+
+    An ISO time names a whole day, hour, minute or second. `end` asks for the last moment of that.
+    """
+    if given is None or given == "":
         return None
+    text = str(given).strip()
     try:
-        if age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([smhd])", text.strip()):
+        if age := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)([smhd])", text):
             when = datetime.fromtimestamp(time.time() - float(age[1]) * _UNITS[age[2]], UTC)
-        elif re.fullmatch(r"[0-9]{9,}(\.[0-9]+)?", text):
+        elif not isinstance(given, str) or re.fullmatch(r"[0-9]{9,}(\.[0-9]+)?", text):
             datetime.fromtimestamp(float(text), UTC)  # Refuses milliseconds.
             return float(text)
         else:
-            when = datetime.fromisoformat(text.strip())
-        return when.replace(tzinfo=when.tzinfo or UTC).astimezone(UTC).timestamp()
+            when = datetime.fromisoformat(text)
+            if end:
+                when += _span_of(text) - timedelta.resolution
+        return min(when.replace(tzinfo=when.tzinfo or UTC).astimezone(UTC).timestamp(), _LAST_SECOND)
     except (ValueError, OverflowError, OSError):
         raise DefinitionError(
             f'{name}: "{clip(text, 100)}" is neither an age such as 15m, 2h or 7d, '
             "nor a time such as 2025-03-01T14:30"
         ) from None
+
+
+def _span_of(iso_time: str) -> timedelta:
+    if (clock := _CLOCK.search(iso_time)) is None:
+        return timedelta(days=1)
+    minute, second, fraction = clock.groups("")
+    return timedelta(seconds=10 ** -len(fraction) if second else 60 if minute else 3600)

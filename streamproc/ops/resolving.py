@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Final, Literal
 
-from streamproc.broker.interface import BrokerError, Producer, WriteFailed, record_size
+from streamproc.broker.interface import BrokerError, BrokerUnavailable, Producer, WriteFailed, record_size
 from streamproc.metadata import control
 from streamproc.metadata.dead_letters import clip
 from streamproc.metadata.provision import HEADER_ROOM, partitions_of
@@ -66,10 +66,26 @@ class Resolution:
         self.done = 0
         self.stopping = threading.Event()  # Set it to end after the batch under way.
         self._action = Action(order.by, order.verb, str(order.selection))
-        self._facts: dict[str, object] = {}
+        self._stop: Action | None = None
+        facts = {"total": self.total, "rate": order.rate, "ids": list(order.selection.ids)}
+        self._facts: dict[str, object] = {name: fact for name, fact in facts.items() if fact}
         self._limits: dict[str, int] = {}  # Of the nodes' `.in` topics.
         self._failures = 0
         self._next_at = 0.0
+
+    @property
+    def id(self) -> str:
+        """That of its action."""
+        return self._action.id
+
+    @property
+    def last_seq(self) -> int:
+        return self._last_seq
+
+    def stop(self, by: str) -> None:
+        """As setting `stopping`, and records who did. Any thread may call it."""
+        self._stop = self._stop or Action(by, "stop", f"the {self.order.verb} of {self.order.selection}")
+        self.stopping.set()
 
     def run(self, on_progress: Callable[[int], object] = lambda done: None) -> None:
         if not self.total:
@@ -82,6 +98,8 @@ class Resolution:
             try:
                 with closing(self._target.broker.producer(f"{self._target.layout.name}.ops")) as producer:
                     return self._work(producer, on_progress)
+            except BrokerUnavailable as error:
+                raise BrokerUnavailable(f"gave up after {self.done:,} of {self.total:,}: {error}") from None
             except WriteFailed as error:
                 self._failures += 1
                 if self._failures == _MOST_FAILURES:
@@ -139,11 +157,21 @@ class Resolution:
             self.done, self._failures = self.done + len(batch), 0
             self._next_at = began + len(batch) / self.order.rate if self.order.rate else 0
             on_progress(self.done)
-        if self.done and self.order.verb == "retry":
-            # This bounds the search for these retries in the nodes' input.
-            row = self._action.row(count=self.done, to=self._input_ends(), **self._facts)
-            producer.write(self._target.layout.control_topic, [row], control.RESOLUTIONS)
+        if rows := list(self._last_rows()):
+            producer.write(self._target.layout.control_topic, rows, control.RESOLUTIONS)
             producer.commit()
+
+    def _last_rows(self) -> Iterator[Row]:
+        """A cancellation that took all its letters needs none: its count says that it has finished."""
+        is_short, facts = self.done < self.total, self._facts
+        stopped = is_short and self.stopping.is_set()
+        if self.order.verb == "retry":
+            # This bounds the search for these retries in the nodes' input.
+            facts = facts | {"to": self._input_ends()}
+        if stopped or (self.done and (is_short or self.order.verb == "retry")):
+            yield self._action.row(count=self.done, ended="stopped" if stopped else "finished", **facts)
+        if stopped and self._stop:
+            yield self._stop.row()
 
     def _batches(self) -> Iterator[list[tuple[Summary, Row | None]]]:
         order, size = self.order, _BATCH_LETTERS

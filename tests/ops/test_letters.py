@@ -4,7 +4,7 @@ import pytest
 
 from streamproc import DefinitionError
 from streamproc.ops.letter_index import LetterIndex
-from streamproc.ops.letters import Selection, Summary, parse_time, place_of
+from streamproc.ops.letters import Selection, Summary, kept_key, key_labels, parse_time, place_of
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,44 @@ def test_any_other_time_is_refused_by_name(text):
         parse_time(text, "since")
 
 
+@pytest.mark.parametrize(
+    ("text", "span"),
+    [
+        ("2025-03-01", 86_400),
+        ("20250301", 86_400),
+        ("2025-W09-6", 86_400),
+        ("2025-03-01T14", 3600),
+        ("2025-03-01 14:30 ", 60),
+        ("2025-03-01T14:30-05:00", 60),
+        ("20250301T1430Z", 60),
+        ("2025-03-01 14:30:07Z", 1),
+        ("2025-03-01 14:30:07.250Z", 0.001),
+        ("2025-03-01T14:30:07.250000+00:00", 0),
+        ("1740839400", 0),
+    ],
+)
+def test_until_takes_in_the_whole_of_what_it_names(text, span):
+    taken_in = parse_time(text, "until", end=True) - parse_time(text, "since")
+    assert taken_in == pytest.approx(max(span - 1e-6, 0), abs=5e-7)
+
+
+def test_the_first_and_the_last_day_can_be_given():
+    since, until = parse_time("1970-01-01", "since"), parse_time("9999-12-31", "until", end=True)
+    assert str(Selection(since=since, until=until)).endswith("01 00:00:00Z, until 9999-12-31 23:59:59Z")
+
+
+def test_keys_that_differ_only_in_the_middle_are_told_apart_and_found_singly(index):
+    keys = [f"{'a' * side}{middle}{'z' * side}" for side in (20, 400) for middle in "12"] + ["b" * 30 + "!"]
+    letters = [
+        Summary("c", 0, n, 0.0, "step", "E", "", key, "o", 1, 0, key_digest=digest)
+        for n, (key, digest) in enumerate(map(kept_key, keys))
+    ]
+    index.add(letters)
+    labels = key_labels(letters, 11)
+    assert (len(set(labels.values())), labels["c-0-4"]) == (5, "bbbbb…bbbb!")
+    assert [index.newest(Selection(key=key), 9) for key in keys] == [[each] for each in letters]
+
+
 def test_an_id_may_have_dashes_and_digits_in_its_node():
     assert place_of("step-2-0-17") == ("step-2", 0, 17)
 
@@ -45,6 +83,7 @@ def index():
 def test_an_error_type_matches_whole_names_with_or_without_the_module(index):
     counts = [index.count(Selection(error=name)) for name in ("NotFound", "crm.NotFound", "Found", "%")]
     assert counts == [2000, 1000, 0, 0]
+    assert index.count(Selection(error_type="NotFound")) == 1000
 
 
 def test_a_search_is_for_plain_text_in_any_case(index):

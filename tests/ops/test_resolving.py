@@ -1,11 +1,11 @@
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from unittest.mock import patch
 
 import pytest
 
 from streamproc import Context, Topology
-from streamproc.broker.interface import WriteFailed
+from streamproc.broker.interface import BrokerUnavailable, WriteFailed
 from streamproc.broker.sqlite.producer import SqliteProducer
 from streamproc.model.errors import NewerFormat
 from streamproc.model.records import Partition
@@ -57,6 +57,19 @@ def test_a_commit_that_only_seemed_to_fail_is_neither_repeated_nor_miscounted(sh
         (resolution := retry_all(monitor)).run()
     assert resolution.report() == "retried 3 dead letters"
     assert shop.do("status", "--node", "send", "--json").rows[0]["lag"] == 3
+
+
+def test_a_retry_whose_broker_stays_away_says_how_far_it_came(shop):
+    shop.fail(*["Declined"] * 3)
+    with monitor_of(shop.site) as monitor, ExitStack() as outage:
+
+        def go_away(done):
+            outage.enter_context(patch.object(SqliteProducer, "write", side_effect=WriteFailed("timed out")))
+            outage.enter_context(patch.object(monitor, "refresh", side_effect=BrokerUnavailable("no answer")))
+
+        with pytest.raises(BrokerUnavailable, match="gave up after 1 of 3: no answer"):
+            retry_all(monitor, rate=5).run(go_away)
+    assert shop.statuses() == ["queued", "waiting", "waiting"]
 
 
 def test_a_letter_that_fails_again_during_a_retry_is_left_waiting(shop):
