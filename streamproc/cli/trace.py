@@ -3,7 +3,7 @@
 import click
 
 from streamproc.cli.common import json_option, with_target
-from streamproc.cli.output import print_json
+from streamproc.cli.output import print_json, say
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.lineage import MOST_ITEMS, NOT_FOUND, find_paths
 from streamproc.ops.target import Target
@@ -32,7 +32,7 @@ def trace(target: Target, key: str | None, id_: str | None, limit: int, as_json:
     """
     if (key is None) == (id_ is None):
         raise click.UsageError("give either --key or --id")
-    paths = find_paths(target, key=key, id=id_, limit=limit)
+    paths, more, notes = find_paths(target, key=key, id=id_, limit=limit)
     if not paths:
         raise StreamprocError(NOT_FOUND)
     if as_json:
@@ -41,3 +41,7 @@ def trace(target: Target, key: str | None, id_: str | None, limit: int, as_json:
         )
     else:
         click.echo("\n\n".join("\n".join(map(inert, path.lines())) for path in paths))
+    for note in notes:
+        say(note, err=True)
+    if more:
+        say("--limit shows more", err=True)

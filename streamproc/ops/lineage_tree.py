@@ -15,6 +15,12 @@ _PAYLOAD_SHOWN: Final = 200
 class Hop:
     record: LineageRecord
     children: "list[Hop]" = field(default_factory=list)
+    has_new_key: bool = False  # A hop that leads to it had another.
+    notes: list[str] = field(default_factory=list)  # Why the path cannot be followed from here.
+
+    def lead_to(self, child: "Hop") -> None:
+        self.children.append(child)
+        child.has_new_key |= child.record.key != self.record.key
 
     @property
     def node(self) -> str:
@@ -43,6 +49,8 @@ class Hop:
     @property
     def details(self) -> list[str]:
         record, lines = self.record, []
+        if self.has_new_key:
+            lines.append("no key from here on" if record.key is None else f"new key: {record.key}")
         if record.window:
             lines.append(f"window: {_moment(record.window[0])} to {_moment(record.window[1])}")
         if ids := record.contributors:
@@ -59,10 +67,13 @@ class Hop:
         lines += (f"out: {_brief(each)}" for each in dict.fromkeys(made))
         if record.truncated:
             lines.append("later hops are past max_hop_records_per_item")
-        return lines
+        return lines + self.notes
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self.record) | {"children": [child.to_json() for child in self.children]}
+        return asdict(self.record) | {
+            "notes": self.notes,
+            "children": [child.to_json() for child in self.children],
+        }
 
 
 def draw(hops: Sequence[Hop], margin: str = "") -> Iterator[str]:
