@@ -55,16 +55,21 @@ class Access:
         return hmac.compare_digest(_bytes(given.strip()), self._secret)
 
     def session(self, name: str, now: float) -> str:
-        """Signed with the token, so that it outlives a restart and ends when the token changes."""
-        claim = f"{quote(name, safe='')}|{int(now) + SESSION_SECONDS}"
+        """Signed with the token, so that it ends when that changes. No two are alike."""
+        claim = f"{quote(name, safe='')}|{secrets.token_hex(16)}|{int(now) + SESSION_SECONDS}"
         return f"{claim}|{self._sign(f'session {claim}')}"
 
     def name_in_session(self, session: str, now: float) -> str | None:
         claim, _, signature = session.rpartition("|")
         if not hmac.compare_digest(_bytes(signature), _bytes(self._sign(f"session {claim}"))):
             return None
-        name, _, expiry = claim.partition("|")
+        name, *_, expiry = claim.split("|")
         return unquote(name) if now < int(expiry) else None
+
+    def cookie_name(self, host: str, topology: str) -> str:
+        """A browser keeps one cookie of a name for all of a host's ports, so each console needs its own."""
+        port = host.rpartition("]")[2].partition(":")[2]
+        return f"streamproc_session_{self._sign(f'cookie {topology} {self.port} {port}')[:12]}"
 
     def form_token(self, session: str) -> str:
         return self._sign(f"form {session}")

@@ -11,7 +11,6 @@ from streamproc.console.middleware import Refused
 from streamproc.console.visit import Visit, json_response, on_thread
 from streamproc.metadata import control
 from streamproc.ops.letters import Letter, Selection
-from streamproc.ops.lineage import find_paths
 from streamproc.ops.monitor import action_json
 from streamproc.ops.requests import count_requests
 
@@ -85,9 +84,9 @@ def lineage(visit: Visit) -> web.Response:
     asked = parse(Trace, visit.fields)
     if (asked.key is None) == (asked.id is None):
         raise Refused(400, "give either key or id")
-    paths = find_paths(visit.service.target, key=asked.key, id=asked.id)
+    paths, more, notes = visit.service.trace(asked.key, asked.id, asked.limit)
     found = [{"id": path.id, "key": path.key, "hops": [hop.to_json() for hop in path.hops]} for path in paths]
-    return json_response({"paths": found})
+    return json_response({"paths": found, "more": more, "notes": notes})
 
 
 def resolve(visit: Visit) -> web.Response:
@@ -109,7 +108,7 @@ def job(visit: Visit) -> web.Response:
 
 def stop_job(visit: Visit) -> web.Response:
     found = find_job(visit)
-    found.resolution.stopping.set()
+    found.resolution.stop(visit.operator)
     found.ended.wait(_JOB_WAIT_SECONDS)
     return json_response(found.to_json())
 

@@ -7,9 +7,10 @@ from aiohttp import web
 
 from streamproc.console.access import SESSION_SECONDS
 from streamproc.console.api import find_job
-from streamproc.console.inputs import Cancel, Retry, Steering, parse
-from streamproc.console.pages import letter_page
-from streamproc.console.visit import ACCESS, COOKIE, Visit, on_thread, see_other
+from streamproc.console.confirming import ask, prepare
+from streamproc.console.inputs import Steering, parse
+from streamproc.console.letter_pages import letter_page
+from streamproc.console.visit import ACCESS, Visit, cookie_name, on_thread, see_other, session_of
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.text import shorten
 
@@ -19,30 +20,25 @@ _WAIT_SECONDS: Final = 3  # What takes longer shows up on the page by itself.
 def resolve(visit: Visit) -> web.Response:
     """What cannot be undone, or takes more than the letters that were ticked, is shown as a dry run first."""
     fields, service = dict(visit.fields), visit.service
-    is_retry, confirmed = visit.request.match_info["verb"] == "retry", fields.pop("confirmed", None)
-    asked = parse(Retry if is_retry else Cancel, fields)
-    if not asked.ids and not asked.all:
-        raise DefinitionError("no dead letter was ticked")
+    confirmed = fields.pop("confirmed", None)
     try:
-        resolution = service.prepare("retry" if is_retry else "cancel", asked, visit.operator)
+        resolution = prepare(visit, fields)
     except DefinitionError as error:
-        if "value" in fields and len(asked.ids) == 1:
-            return letter_page(visit, asked.ids[0], str(error))  # With what was typed.
+        if "value" in fields and len(fields.get("ids", ())) == 1:
+            return letter_page(visit, fields["ids"][0], str(error))  # With what was typed.
         raise
-    if resolution.total and not confirmed and not (is_retry and asked.ids):
-        # Letters that come after this look are left out.
-        span = {"since": resolution.order.selection.since, "until": max(g.last for g in resolution.groups)}
-        pinned = fields if asked.ids else fields | span
-        return visit.page("confirm.html", resolution=resolution, fields=pinned)
-    job = service.jobs.start(resolution)
-    if not resolution.order.rate and job.ended.wait(_WAIT_SECONDS):
+    order = resolution.order
+    if resolution.total and not confirmed and not (order.verb == "retry" and order.selection.ids):
+        return ask(visit, resolution, fields)
+    job = service.jobs.doing(order) or service.jobs.start(resolution)
+    if not order.rate and job.ended.wait(_WAIT_SECONDS):
         service.hurry(_WAIT_SECONDS)
     return visit.go_back(job.id)
 
 
 def stop_job(visit: Visit) -> web.Response:
     job = find_job(visit)
-    job.resolution.stopping.set()
+    job.resolution.stop(visit.operator)
     job.ended.wait(_WAIT_SECONDS)
     return visit.go_back(job.id)
 
@@ -67,10 +63,12 @@ def login(visit: Visit) -> web.Response:
     access, name = visit.request.app[ACCESS], shorten(visit.fields.get("name", ""), 60)
     if not access.is_token(visit.fields.get("token", "")):
         return visit.page("login.html", 401, signed_in=False, back=visit.back, name=name, wrong=True)
+    visit.service.sessions.end(session_of(visit.request))  # Its cookie is about to be replaced.
+    visit.service.sessions.begin(session := access.session(name, time.time()))
     response = see_other(visit.back)
     response.set_cookie(
-        COOKIE,
-        access.session(name, time.time()),
+        cookie_name(visit.request),
+        session,
         max_age=SESSION_SECONDS,
         httponly=True,
         samesite="Lax",
@@ -80,8 +78,9 @@ def login(visit: Visit) -> web.Response:
 
 
 def logout(visit: Visit) -> web.Response:
+    visit.service.sessions.end(session_of(visit.request))
     response = see_other("/login")
-    response.del_cookie(COOKIE)
+    response.del_cookie(cookie_name(visit.request))
     return response
 
 

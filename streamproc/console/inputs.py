@@ -1,7 +1,8 @@
 """What a request may say. An unknown field is refused: a misspelt filter must not widen a retry."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Final, TypeVar
+from dataclasses import replace
+from typing import Annotated, Any, Final, Self, TypeVar
 from urllib.parse import parse_qsl
 
 import orjson
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from streamproc.metadata.dead_letters import clip
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.letters import MOST_IDS, WAITING, Selection, parse_time
+from streamproc.ops.lineage import MOST_ITEMS
 
 MOST_BODY_BYTES: Final = 4 << 20
 
@@ -34,6 +36,10 @@ class Paging(Input):
     def skip(self) -> int:
         return (self.page - 1) * self.limit
 
+    def within(self, total: int) -> Self:
+        """The last page, if this one has been emptied."""
+        return self.model_copy(update={"page": min(self.page, max(total - 1, 0) // self.limit + 1)})
+
 
 class Filter(Input):
     node: Text | None = None
@@ -42,17 +48,22 @@ class Filter(Input):
     since: Text | float | None = None
     until: Text | float | None = None
     search: Text | None = None
+    error_type: Text | None = None
+    key: Annotated[str, Field(min_length=1)] | None = None
 
     def selection(self, status: str = WAITING) -> Selection:
-        since, until = (
-            None if each is None else parse_time(str(each), name)
-            for name, each in (("since", self.since), ("until", self.until))
+        since, until = parse_time(self.since, "since"), parse_time(self.until, "until", end=True)
+        return Selection(
+            self.node, self.ids, self.error, since, until, self.search, status, self.error_type, self.key
         )
-        return Selection(self.node, self.ids, self.error, since, until, self.search, status)
 
 
 class Listing(Filter, Paging):
     status: Text = WAITING
+    action: Text | None = None
+
+    def selection(self, status: str = WAITING) -> Selection:
+        return replace(super().selection(status), action=self.action)
 
 
 class Cancel(Filter):
@@ -64,11 +75,13 @@ class Retry(Cancel):
     rate: float | None = None
     value: str | None = None  # The corrected value's text.
     raw: bool = False
+    base64: bool = False  # The text spells bytes, which are sent raw.
 
 
 class Trace(Input):
     key: Text | None = None
-    id: Text | None = None
+    id: Text | None = None  # A correlation id, or a dead letter's.
+    limit: int = Field(MOST_ITEMS, ge=1, le=1_000)
 
 
 def parse(model: type[Model], fields: object) -> Model:
@@ -87,7 +100,7 @@ def fields_of(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
     """Of a query or a form, where a box that is left empty says nothing."""
     fields: dict[str, Any] = {}
     for name, value in pairs:
-        if name == "ids":
+        if name in ("ids", "ticked"):
             fields.setdefault(name, []).append(value)
         elif value or name == "value":
             fields[name] = value.replace("\r\n", "\n")  # As a browser sends every line break.

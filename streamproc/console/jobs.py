@@ -1,11 +1,11 @@
 """Retries and cancellations that go on after their request has been answered."""
 
 import threading
-import uuid
+from dataclasses import replace
 from typing import Any, Final
 
 from streamproc.model.errors import DefinitionError, describe
-from streamproc.ops.resolving import Resolution
+from streamproc.ops.resolving import Order, Resolution
 
 _MOST_RUNNING: Final = 4  # They take turns under one transactional id, so more would only get in the way.
 _KEPT: Final = 100
@@ -13,7 +13,7 @@ _KEPT: Final = 100
 
 class Job:
     def __init__(self, resolution: Resolution) -> None:
-        self.id = uuid.uuid4().hex
+        self.id = resolution.id
         self.resolution = resolution
         self.error: str | None = None
         self.ended = threading.Event()
@@ -49,6 +49,13 @@ class Jobs:
     def running(self) -> list[Job]:
         return [job for job in list(self._jobs.values()) if not job.ended.is_set()]
 
+    def doing(self, order: Order) -> Job | None:
+        """The running job with this very order, from whomever and at whatever rate."""
+        for job in self.running:
+            if replace(job.resolution.order, by=order.by, rate=order.rate) == order:
+                return job
+        return None
+
     def start(self, resolution: Resolution) -> Job:
         with self._lock:
             if len(self.running) >= _MOST_RUNNING:
@@ -65,5 +72,5 @@ class Jobs:
     def close(self, timeout: float) -> bool:
         """Returns whether all have ended."""
         for job in self.running:
-            job.resolution.stopping.set()
+            job.resolution.stop("the console, as it shut down")
         return all(job.ended.wait(timeout) for job in self.running)

@@ -5,25 +5,31 @@ import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
+from typing import Final
 
 from aiohttp import web
 
-from streamproc.console import api, forms, pages, state
+from streamproc.console import api, confirming, forms, letter_pages, pages, state
 from streamproc.console.access import Access
 from streamproc.console.inputs import MOST_BODY_BYTES
 from streamproc.console.middleware import add_headers, check_request
+from streamproc.console.sent_forms import SentForms
 from streamproc.console.service import Service
-from streamproc.console.visit import ACCESS, SERVICE
+from streamproc.console.visit import ACCESS, SENT_FORMS, SERVICE
 from streamproc.model.errors import StreamprocError
 from streamproc.ops.target import Target
 from streamproc.telemetry.endpoints import EVERY_INTERFACE
+
+_LONGEST_ADDRESS: Final = 256 << 10  # It may name a thousand ticked letters.
 
 
 def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> None:
     app = web.Application(middlewares=[check_request], client_max_size=MOST_BODY_BYTES)
     app[ACCESS], app[SERVICE] = access, Service(target)
+    app[SENT_FORMS] = SentForms()
     app.on_response_prepare.append(add_headers)
-    app.add_routes([*pages.ROUTES, *forms.ROUTES, *api.ROUTES, *state.ROUTES, web.get("/healthz", _healthy)])
+    routes = [*pages.ROUTES, *letter_pages.ROUTES, *confirming.ROUTES, *forms.ROUTES, *api.ROUTES]
+    app.add_routes([*routes, *state.ROUTES, web.get("/healthz", _healthy)])
     app.router.add_static("/static", Path(__file__).with_name("static"))
     asyncio.run(_listen(app, access, on_ready))
 
@@ -32,7 +38,7 @@ async def _listen(app: web.Application, access: Access, on_ready: Callable[[str]
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_ADDRESS)
     await runner.setup()
     try:
         await web.TCPSite(

@@ -1,8 +1,10 @@
 """All that the console knows of a topology and can do to it, for the pages and the API alike."""
 
+import base64
 import time
 import uuid
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import replace
 from typing import Final, Literal
 
@@ -10,12 +12,15 @@ from streamproc.broker.interface import BrokerUnavailable
 from streamproc.console.inputs import Cancel, Retry
 from streamproc.console.jobs import Jobs
 from streamproc.console.polling import Poller
+from streamproc.console.sessions import Sessions
 from streamproc.metadata import control
 from streamproc.metadata.generations import as_deployed
 from streamproc.model.errors import DefinitionError
 from streamproc.ops import breakers, steering
 from streamproc.ops.actions import Action, record
 from streamproc.ops.corrections import corrected_value
+from streamproc.ops.letters import Letter, NoSuchLetter
+from streamproc.ops.lineage import MOST_ITEMS, Found, find_paths
 from streamproc.ops.monitor import Monitor
 from streamproc.ops.rates import Rates
 from streamproc.ops.requests import count_requests
@@ -29,6 +34,13 @@ _PATIENCE_SECONDS: Final = 45
 _CLOSING_SECONDS: Final = 3
 
 
+def _bytes_of(text: str, is_base64: bool) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True) if is_base64 else text.encode()
+    except ValueError as error:
+        raise DefinitionError(f"the corrected value is not base64 ({error})") from None
+
+
 class Service:
     """Any thread may use it."""
 
@@ -38,6 +50,7 @@ class Service:
         self.breakers: list[breakers.BreakerStatus] = []
         self.rates = Rates()
         self.jobs = Jobs()
+        self.sessions = Sessions(target.connection.data_dir)
         self._reader = StatusReader(target)
         self._notices: deque[tuple[str, str]] = deque(maxlen=100)
         self.status_poller = Poller("status", self._read_status, _POLL_SECONDS)
@@ -71,19 +84,35 @@ class Service:
             if not poller.wait_for(round_, _PATIENCE_SECONDS):
                 raise BrokerUnavailable(poller.trouble or "the console is still reading; try again shortly")
 
-    def prepare(self, verb: Literal["retry", "cancel"], asked: Cancel, by: str) -> Resolution:
-        selection = asked.selection()
+    def prepare(
+        self, verb: Literal["retry", "cancel"], asked: Cancel, by: str, last_seq: int | None = None
+    ) -> Resolution:
+        selection = replace(asked.selection(), last_seq=last_seq)
         if asked.all and selection.ids:
             raise DefinitionError("give all or ids, not both")
         if not asked.all and not selection.is_narrowed:
-            raise DefinitionError("say which dead letters: all, ids, error, since, until or search")
+            raise DefinitionError("say which dead letters: all, ids, key, error, since, until or search")
         self.require_fresh(self.letter_poller)
         order = Order(verb, selection, by, asked.rate if isinstance(asked, Retry) else None)
         if isinstance(asked, Retry) and asked.value is not None:
-            order = replace(order, corrected=(data := asked.value.encode()))
+            order = replace(order, corrected=(data := _bytes_of(asked.value, asked.base64)))
             letter = self.monitor.letter(selection.ids[0]).content
-            order = replace(order, corrected=corrected_value(self.target, letter, data, raw=asked.raw))
+            raw = asked.raw or asked.base64
+            order = replace(order, corrected=corrected_value(self.target, letter, data, raw=raw))
         return Resolution(self.monitor, order)
+
+    def trace(self, key: str | None, id: str | None, limit: int = MOST_ITEMS) -> Found:
+        """A dead letter's id stands for its item's correlation id."""
+        if id is not None:
+            with suppress(NoSuchLetter):
+                id = self.letter(id).content.correlation_id
+        return find_paths(self.target, key=key, id=id, limit=limit)
+
+    def letter(self, letter_id: str) -> Letter:
+        """Waits for the broker only if the letter is not known yet."""
+        if self.monitor.index.get(letter_id) is None:
+            self.require_fresh(self.letter_poller)
+        return self.monitor.letter(letter_id)
 
     def steer(self, verb: str, node: str | None, by: str) -> str:
         return (steering.pause if verb == "pause" else steering.resume)(self.target, node, by)

@@ -2,6 +2,7 @@ import pytest
 
 from streamproc import DefinitionError
 from streamproc.console.access import SESSION_SECONDS, Access
+from streamproc.console.sessions import Sessions
 from tests.console.serving import TOKEN, form_token, serve
 from tests.ops.shop import Shop
 from tests.support.workers import Site
@@ -41,6 +42,16 @@ def test_a_session_ends_with_its_time_or_the_token_and_cannot_be_edited():
     assert access.name_in_session(session, SESSION_SECONDS) is None
     assert access.name_in_session(session.replace("on", "no", 1), 1) is None
     assert Access("80", token=TOKEN[::-1]).name_in_session(session, 1) is None
+
+
+def test_without_a_folder_to_write_to_a_session_lasts_until_sign_out_or_a_restart(tmp_path):
+    (blocked := tmp_path / "a file").touch()
+    sessions = Sessions(blocked)
+    for each in ("kept", "ended"):
+        sessions.begin(each)
+    sessions.end("ended")
+    assert [sessions.is_open("kept"), sessions.is_open("ended")] == [True, False]
+    assert not Sessions(blocked).is_open("kept")
 
 
 @pytest.fixture(scope="module")

@@ -55,6 +55,11 @@ def test_a_letter_leads_to_its_bytes_and_its_lineage(untouched):
         ("/api/letters?status=lost", None, 400, "no status"),
         ("/api/letters?page=0", None, 400, "page: "),
         ("/api/letters?since=soon", None, 400, "neither an age"),
+        ("/api/letters?error_type=Declined", None, 400, "no dead letter has the error type"),
+        ("/api/cancel", {"key": "1", "since": 0, "dry_run": True}, 200, '"matched":1'),
+        ("/api/cancel", {"all": True, "since": 1e300}, 400, "neither an age"),
+        ("/api/retry", {"ids": ["send-0-0"], "value": "é!", "base64": True}, 400, "not base64"),
+        ("/confirm/cancel?all=true&seen=other.1", None, 200, "pick them again"),
         ("/api/nope", None, 404, "not found"),
         ("/requests?node=nope", None, 400, "has no node"),
         ("/requests?ids=nonsense", None, 400, "no dead letter"),
@@ -106,7 +111,7 @@ def test_the_api_has_the_powers_of_the_pages_on_kafka_and_redis(site, redis_url)
             post(f"jobs/{slow['job']}/stop")["message"] == "retried 1 dead letter, and stopped with 1 to go"
         )
         done = [each["action"] for each in reversed(console.get("/api/actions").json()["actions"])]
-        assert done == ["open", "close", "pause", "resume", "cancel", "retry", "retry"]
+        assert done == ["open", "close", "pause", "resume", "cancel", "retry", "retry", "stop"]
 
 
 def test_a_confirmation_leaves_out_letters_that_came_after_it_was_shown(embedded_site):
