@@ -10,6 +10,7 @@ from streamproc.metadata.control import Entry
 from streamproc.metadata.dead_letters import DeadLetter, clip
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Partition
+from streamproc.ops.actions import outcome_of
 from streamproc.ops.letter_feed import LetterFeed
 from streamproc.ops.letter_index import LetterIndex
 from streamproc.ops.letters import Letter, NoSuchLetter, Selection, Summary
@@ -29,7 +30,8 @@ class Episode(NamedTuple):
 
 
 def action_json(entry: Entry) -> dict[str, Any]:
-    return {name: entry.get(name) for name in ("time", "by", "action", "what", "count", "corrected")}
+    names = "id", "time", "by", "action", "what", "count", "corrected", "total", "rate", "ids"
+    return {name: entry.get(name) for name in names} | {"outcome": outcome_of(entry)}
 
 
 class Monitor:
@@ -62,12 +64,16 @@ class Monitor:
             if selection.node not in (None, owner := self.summary(letter_id).node):
                 raise DefinitionError(f'dead letter {letter_id} is of node "{owner}", not "{selection.node}"')
         everything = Selection(node=selection.node, status="all")
-        if selection.error is not None and not self.index.count(replace(everything, error=selection.error)):
-            known = sorted({error_type for _, _, error_type in self.index.tallies(everything)})
-            raise DefinitionError(
-                f'no dead letter has the error type "{clip(selection.error, 100)}"; '
-                + (f"there are {clip(', '.join(known), 1000)}" if known else "there are none")
-            )
+        for narrowed in (
+            replace(everything, error=selection.error),
+            replace(everything, error_type=selection.error_type),
+        ):
+            if (name := narrowed.error or narrowed.error_type) and not self.index.count(narrowed):
+                known = sorted({error_type for _, _, error_type in self.index.tallies(everything)})
+                raise DefinitionError(
+                    f'no dead letter has the error type "{clip(name, 100)}"; '
+                    + (f"there are {clip(', '.join(known), 1000)}" if known else "there are none")
+                )
 
     def summary(self, letter_id: str) -> Summary:
         if (found := self.index.get(letter_id)) is None:
