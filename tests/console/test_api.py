@@ -60,6 +60,7 @@ def test_a_letter_leads_to_its_bytes_and_its_lineage(untouched):
         ("/api/cancel", {"all": True, "since": 1e300}, 400, "neither an age"),
         ("/api/retry", {"ids": ["send-0-0"], "value": "é!", "base64": True}, 400, "not base64"),
         ("/confirm/cancel?all=true&seen=other.1", None, 200, "pick them again"),
+        ("/requests?" + "&".join(f"ticked=send-0-{n}" for n in range(1000)), None, 200, 'send-0-2" checked'),
         ("/api/nope", None, 404, "not found"),
         ("/requests?node=nope", None, 400, "has no node"),
         ("/requests?ids=nonsense", None, 400, "no dead letter"),
