@@ -18,7 +18,7 @@ from streamproc.ops.acls import Acl, needed_acls
 from streamproc.ops.target import Target
 from streamproc.ops.text import plural
 from streamproc.topology import diagram
-from streamproc.topology.advice import warnings_about
+from streamproc.topology.advice import require_extras, warnings_about
 
 
 @click.command()
@@ -32,6 +32,7 @@ def check(settings: Settings, file: str) -> None:
       streamproc check orders.py --param region=eu
     """
     plan = settings.plan(file)
+    require_extras(plan.graph)
     for warning in warnings_about(plan.graph):
         say(f"warning: {warning}", err=True)
     layout = plan.layout

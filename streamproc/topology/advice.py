@@ -1,13 +1,22 @@
-"""What is allowed in a graph, but is unlikely to do what its author meant."""
+"""What is allowed in a graph, but is unlikely to do what its author meant, or cannot run here."""
 
 from collections.abc import Iterator
 
+from streamproc.connectors.extras import missing_extra
+from streamproc.model.errors import DefinitionError
 from streamproc.topology.graph import Graph, Node, Port, UserTopic
 
 _NO_EFFECT = (
     "event_time= and its options have no effect, as no aggregate, join or timer goes by them; steps get "
     'items as they come, with their records\' timestamps. For order of time, give order="event_time"'
 )
+
+
+def require_extras(graph: Graph) -> None:
+    """It is no part of making a plan, as the operator's commands work without them."""
+    found = ((node.name, missing_extra(node.spec)) for node in graph.nodes)
+    if problems := [f'node "{name}": {problem}' for name, problem in found if problem]:
+        raise DefinitionError(*problems)
 
 
 def warnings_about(graph: Graph) -> Iterator[str]:

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, cast, overload
 
 from streamproc.connectors.codecs import CodecLike
 from streamproc.connectors.error_rows import ErrorFields
+from streamproc.connectors.partitioned import PartitionedSink
 from streamproc.connectors.protocols import Sink
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Record
 from streamproc.topology import showing
 from streamproc.topology.graph import BRANCH, ERRORS, Graph, Input, Kind, Node, Port, TopicOutput, UserTopic
+from streamproc.topology.layout import PARTITIONED
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Step, StepLike, as_step
@@ -217,10 +219,15 @@ class Stream(TableJoinMethods, Generic[T]):
 
         self.to_sink(name, CsvSink(path, columns=columns, delimiter=delimiter), **options)
 
-    def to_sink(self, name: str, sink: Sink, **options: Unpack[NodeKeywords]) -> None:
-        """Write to a sink of your own, whose position commits with the node's checkpoint."""
+    def to_sink(self, name: str, sink: Sink | PartitionedSink, **options: Unpack[NodeKeywords]) -> None:
+        """Write to `Postgres`, or to a sink of your own. A `PartitionedSink` runs in every worker."""
+        if isinstance(sink, PartitionedSink):
+            self._add(name, "sink", options, spec=sink, details={PARTITIONED: True})
+            return
         if not isinstance(sink, Sink):
-            raise DefinitionError(f'node "{name}": a sink needs open, write and close methods')
+            raise DefinitionError(
+                f'node "{name}": a sink needs open, write and close methods, or else open_partition'
+            )
         feeder: Stream[Any] = self
         if isinstance(self._origin, UserTopic):  # Its partitions spread over workers, and a sink runs in one.
             kept = {key: value for key, value in options.items() if key in _FOR_THE_READER}
