@@ -20,18 +20,20 @@ class PostgresServer(Server):
     """Lets the user `postgres` in without a password. As a context, runs until the exit.
 
     PostgreSQL refuses to run as root, and another user may be unable to reach `directory`. So its data is
-    in a temporary folder, which `directory` links to, until `remove_data`.
+    in a temporary folder, which `directory` links to, until `remove_data`. With `standby_of`, it begins as
+    a copy of that running server, and follows it until `SELECT pg_promote()`.
     """
 
     user = "nobody" if os.geteuid() == 0 else None
     stop_signal = signal.SIGINT  # After SIGTERM it would wait for its clients.
     kill_signal = signal.SIGQUIT  # SIGKILL would leave its children and its shared memory behind.
 
-    def __init__(self, directory: Path, *, detach: bool = False) -> None:
+    def __init__(self, directory: Path, *, detach: bool = False, standby_of: Self | None = None) -> None:
         super().__init__("PostgreSQL", directory, ["plain"], detach=detach)
         self.port = self.ports["plain"]
         self.dsn = f"postgresql://postgres@{HOST}:{self.port}/postgres"
         self._data = self.directory / "data"
+        self._primary = standby_of
 
     def answers(self) -> bool:
         return postgres_answers(HOST, self.port)
@@ -59,9 +61,12 @@ class PostgresServer(Server):
         self._data.symlink_to(data)
         if self.user:
             shutil.chown(data, self.user)
-        options = "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"
+        command = ["initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
+        if self._primary:
+            source = f"--dbname={self._primary.dsn}"
+            command = ["pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast"]
         done = subprocess.run(
-            [programs / "initdb", *options, data],
+            [programs / command[0], *command[1:], "--no-sync", f"--pgdata={data}"],
             cwd=data,
             capture_output=True,
             text=True,

@@ -23,6 +23,8 @@ _NETWORK_ERRNOS: Final = {
 }
 # Beside class 08, the connection errors.
 _TRANSIENT_SQLSTATES: Final = {
+    "25006",  # read_only_sql_transaction, as from a primary that has become a standby
+    "25P03",  # idle_in_transaction_session_timeout
     "40001",  # serialization_failure
     "40P01",  # deadlock_detected
     "53300",  # too_many_connections

@@ -1,0 +1,1 @@
+"""The sink for PostgreSQL. `sink` imports without psycopg."""
