@@ -2,8 +2,18 @@
 
 from streamproc.app import Topology
 from streamproc.connectors.codecs import Codec
+from streamproc.connectors.debezium import debezium
 from streamproc.connectors.files import Files
 from streamproc.connectors.http import Http
+from streamproc.connectors.partitioned import (
+    Fenced,
+    PartitionedSink,
+    PartitionWriter,
+    RowRefused,
+    SinkBatch,
+    SinkPartition,
+)
+from streamproc.connectors.postgres.sink import Postgres
 from streamproc.connectors.protocols import Chunk, Sink, Source, SourceContext
 from streamproc.connectors.registry import SchemaRegistry
 from streamproc.metadata.dead_letters import DeadLetter
@@ -46,6 +56,7 @@ __all__ = [
     "ErrorLimits",
     "Failure",
     "Fallback",
+    "Fenced",
     "Files",
     "Http",
     "Incomplete",
@@ -58,15 +69,21 @@ __all__ = [
     "NodeFailed",
     "NodeRestart",
     "NodeRetry",
+    "PartitionWriter",
+    "PartitionedSink",
     "Policy",
+    "Postgres",
     "RateLimit",
     "Record",
     "Resource",
     "RetryExhausted",
+    "RowRefused",
     "RunContext",
     "SchemaRegistry",
     "Session",
     "Sink",
+    "SinkBatch",
+    "SinkPartition",
     "Sliding",
     "Source",
     "SourceContext",
@@ -81,6 +98,7 @@ __all__ = [
     "WindowResult",
     "Within",
     "batch",
+    "debezium",
     "step",
     "whole_stream",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 from streamproc.model.clock import Duration, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import Incomplete
-from streamproc.topology.advice import warnings_about
+from streamproc.topology.advice import require_extras, warnings_about
 from streamproc.topology.builder import Builder
 from streamproc.topology.plan import make_plan
 
@@ -20,6 +20,7 @@ class Topology(Builder):
     def check(self, *, context: RunContext | None = None) -> None:
         """Raises one `DefinitionError` with everything that is wrong, and logs what looks like a slip."""
         make_plan(self._graph, context or RunContext())
+        require_extras(self._graph)
         for warning in warnings_about(self._graph):
             logging.getLogger("streamproc").warning("%s", warning)
 

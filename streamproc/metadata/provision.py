@@ -10,7 +10,7 @@ from streamproc.model.errors import StreamprocError
 from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
 from streamproc.progress.checkpoint import Checkpoint, ForeignMetadata
-from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.layout import PARTITIONED, Layout, NodeLayout
 
 DEFAULT_RECORD_BYTES: Final = 1024 * 1024
 # Our topics take this much more than an ordinary record, so that any input fits with our headers.
@@ -114,7 +114,7 @@ def read_checkpoints(
 
 
 def _width(node: NodeLayout, counts: Mapping[str, int], widths: Mapping[str, int]) -> int:
-    if node.kind in ("source", "sink"):
+    if node.kind in ("source", "sink") and PARTITIONED not in node.details:
         return 1
     read = [counts.get(topic, 1) for topic in node.user_topics]
     if read and node.stateful:

@@ -15,7 +15,7 @@ from streamproc.runtime.operators.following import Following, StageOperator
 from streamproc.runtime.operators.pipeline import Pipeline
 from streamproc.telemetry import otlp
 from streamproc.topology.chains import shares_thread
-from streamproc.topology.layout import WINDOWED
+from streamproc.topology.layout import PARTITIONED, WINDOWED
 from streamproc.topology.state_specs import AggregateSpec, LookupSpec, StateSpec, TableJoinSpec
 from streamproc.windows.intervals import IntervalJoin
 
@@ -81,6 +81,10 @@ def _executor(node: NodeContext, task: TaskState, operator: Operator) -> tuple[E
 
 def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> Operator:
     steps = node.plan.node.steps
+    if PARTITIONED in node.layout.details:
+        from streamproc.runtime.sinks.partitioned import PartitionedWriting
+
+        return PartitionedWriting(node, task)
     if node.kind == "sink":
         from streamproc.runtime.sinks.operator import SinkWriter
 

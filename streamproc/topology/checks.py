@@ -10,6 +10,7 @@ from streamproc.connectors.http import Http
 from streamproc.model.errors import DefinitionError
 from streamproc.resilience.settings import Resilience
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
+from streamproc.topology.layout import PARTITIONED
 from streamproc.topology.options import TRANSFORM_ONLY
 
 # Two names and our longest suffix stay within Kafka's 249 characters.
@@ -95,7 +96,8 @@ def node_problems(
         yield 'on_item_failure="dead_letter" needs a dead-letter sink (NP0424); remove dead_letters=None'
     if node.stateful and graph.guarantee == "at_least_once":
         yield 'a node with state needs guarantee="exactly_once"'
-    if node.kind in ("source", "sink") and node.keywords.get("partitions", 1) != 1:
+    is_single = node.kind in ("source", "sink") and PARTITIONED not in node.details
+    if is_single and node.keywords.get("partitions", 1) != 1:
         yield f"a {node.kind} has one partition; set partitions= on the nodes that do the work"
     topics = [each.origin.name for each in node.inputs if isinstance(each.origin, UserTopic)]
     if len(topics) != len(set(topics)):

@@ -14,6 +14,7 @@ TIMED: Final = "timed"
 TABLE_JOIN: Final = "table_join"  # Which of a table join's nodes it is.
 GENERATION: Final = "generation"  # Of the topics of a node whose state has been moved.
 PLACES_FOR: Final = "places_for"  # That node, in the one which the move has put before it.
+PARTITIONED: Final = "partitioned"  # A sink with a writer for each partition.
 
 WINDOWED: Final = ("aggregate", "join")
 
