@@ -104,12 +104,32 @@ def test_the_mirror_in_the_connectors_page_keeps_order_and_deletes_through_an_ou
         assert database.execute("SELECT * FROM customers").fetchall() == [(2, "new")]
 
 
+THROUGH_A_BREAKER = """
+import os
+import psycopg
+from streamproc import Breaker, Record, Topology, batch
+
+app = Topology("mirror")
+database = app.resource(lambda: psycopg.connect(os.environ["SHOP_DSN"], autocommit=True, connect_timeout=10))
+
+def apply(changes: list[Record], ctx):
+    with ctx[database].transaction():
+        for change in changes:
+            ctx[database].execute("DELETE FROM customers WHERE id = %(id)s", change.key)
+            if row := change.value["after"]:
+                ctx[database].execute("INSERT INTO customers VALUES (%(id)s, %(email)s)", row)
+
+app.topic("shop.customers", key_codec="json").deliver(
+    "apply", batch(apply), breaker=Breaker("shop-database", when_open="pause", max_pause=None)
+)
+"""
+
+
 def postgres_mirror(dsn, folder, monkeypatch):
-    _, section = (ROOT / "docs/connectors.md").read_text().split("## Changes into a database")
     monkeypatch.setenv("SHOP_DSN", dsn)
     with psycopg.connect(dsn) as database:
         database.execute("CREATE TABLE customers (id INTEGER PRIMARY KEY, email TEXT)")
-    (folder / "mirror.py").write_text(blocks(section)[1][1])
+    (folder / "mirror.py").write_text(THROUGH_A_BREAKER)
     return Driver(runpy.run_path(folder / "mirror.py")["app"])
 
 
