@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""W1, W3 and W4 in Quix Streams. Its JSON codec is orjson."""
+"""W1, W3, W4 and upserts in Quix Streams. Its JSON codec is orjson."""
 
 import json
 import sys
@@ -47,6 +47,13 @@ if job["job"] == "w4":
     large, small, failed = (app.topic(f"{job['target']}-{end}") for end in ("large", "small", "failed"))
     orders.apply(process_order, expand=True).set_headers(error_as_header).to_topic(topic_of)
     outputs = job["results"]
+elif job["job"] == "postgres":
+    from quixstreams.sinks.community.postgresql import PostgreSQLSink
+
+    place = "127.0.0.1", job["port"], "postgres", "postgres", "", "orders"
+    keyed = {"primary_key_columns": "id", "upsert_on_primary_key": True}
+    orders.sink(PostgreSQLSink(*place, schema_auto_update=False, **keyed))
+    outputs = job["records"]
 elif job["job"] == "w1":
     orders.update(add_cent).to_topic(app.topic(job["target"]))
     outputs = job["records"]
