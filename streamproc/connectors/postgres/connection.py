@@ -24,6 +24,10 @@ _DEFAULTS: Final = {
     "keepalives_count": ("", 4),
     "tcp_user_timeout": ("", 30_000),
 }
+_MALFORMED: Final = (
+    'the connection string is neither "postgresql://user@host/database" nor "host=... dbname=..."; '
+    "in a URL, write a password's @ and / as %40 and %2F"
+)
 # libpq gives no SQLSTATE for a refused login.
 _LOGIN_REFUSED: Final = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|permission denied|not permitted to log in"
@@ -60,9 +64,10 @@ def _connect(dsn: str) -> Connection:
     try:
         given = conninfo_to_dict(dsn)
     except (psycopg.Error, ValueError):  # Its message may quote the password.
-        raise StreamprocError(
-            'the connection string is neither "postgresql://user@host/database" nor "host=... dbname=..."'
-        ) from None
+        raise StreamprocError(_MALFORMED) from None
+    # A part of a password that is not escaped becomes the host or the port, which later errors quote.
+    if "@" in str(given.get("host", ""))[1:] or str(given.get("port", "")).strip("0123456789, "):
+        raise StreamprocError(_MALFORMED)
     defaults = {name: value for name, (variable, value) in _DEFAULTS.items() if variable not in os.environ}
     settings: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}
     try:

@@ -29,11 +29,14 @@ _FENCE_FORMER_IDS: Final = f"""
 _END_EARLIER_OWNER: Final = f"""
     SELECT pg_terminate_backend(a.pid) FROM {{0}} AS p JOIN pg_stat_activity AS a ON a.backend_xid = p.xmax
     WHERE {_SAME_PARTITION} AND (p.id <> $1 OR p.epoch <= $2) AND a.usename = session_user"""
-# The settings last for the transaction. Kafka must not hear of a commit that a crash can still undo.
+# The settings last for the transaction. A frozen worker's locks may be in the way of other partitions, whose
+# owners do not end it. And Kafka must not hear of a commit that a crash can still undo.
 _ADVANCE: Final = """
     UPDATE {0} SET position = $3 WHERE id = $1 AND epoch = $2
-    RETURNING set_config('TimeZone', 'UTC', true), CASE current_setting('synchronous_commit')
-        WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END"""
+    RETURNING set_config('TimeZone', 'UTC', true),
+        set_config('idle_in_transaction_session_timeout', '60s', true),
+        CASE current_setting('synchronous_commit')
+            WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END"""
 
 
 class PositionRow:
@@ -61,7 +64,8 @@ class PositionRow:
     def _claim(self) -> str | None:
         execute = self._connection.execute
         with self._connection.transaction():
-            execute("SET LOCAL lock_timeout = '1s'")
+            # Nobody else can see a row that is being inserted, and so end a worker that freezes here.
+            execute("SET LOCAL lock_timeout = '1s'; SET LOCAL idle_in_transaction_session_timeout = '5s'")
             is_new = not execute(f"SELECT FROM {self._name} WHERE id = $1", [self._partition.id]).rowcount
             if is_new:
                 execute(_FENCE_FORMER_IDS.format(self._name), self._parameters)

@@ -128,6 +128,11 @@ class WriterManager(CommitHook):
     def close(self, seconds: float) -> None:
         self._thread.close(seconds)
 
+    @property
+    def _has_opened(self) -> bool:
+        """In any worker. Until then, a store that cannot be reached may be a wrong address."""
+        return any(each["opened"] for each in self._owned.values())
+
     def _home_of(self, id: Partition) -> Partition:
         """With state, an item can pass from one topic's partition to another's, so they share a writer."""
         layout = self._node.layout
@@ -175,7 +180,7 @@ class WriterManager(CommitHook):
             ownership.stage, ownership.note, ownership.failures = _Stage.OPEN, None, 0
             ownership.save(opened=True)
             self._task.wake.set()
-        elif isinstance(error, Fenced) or (ownership["opened"] and self._writers.is_outage(error)):
+        elif isinstance(error, Fenced) or (self._has_opened and self._writers.is_outage(error)):
             self._wait(ownership, error, now)
         else:
             ownership.failures += 1

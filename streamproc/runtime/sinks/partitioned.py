@@ -37,7 +37,9 @@ class PartitionedWriting(Operator):
                 size = max(doubt - start - 1 if named else (doubt - start) // 2, 1)
             else:
                 size, self._size = self._size, min(self._size * 2, _LARGEST)
-            written = self._manager.write(batch.partition, messages[start : start + size])
+            written = self._manager.write(batch.partition, part := messages[start : start + size])
+            if written.interrupted:  # It may have been too much for the store's time limit.
+                self._size = max(len(part) // 2, 1)
             batch.extend(written.results)  # At once: the loop must not take some without the write's number.
             start += len(written.results)
             if written.error is None:

@@ -39,6 +39,7 @@ class Written:
     step: str = "write"
     among: int = 1
     named: bool = False  # The writer has said that it is the last of them.
+    interrupted: bool = False  # The write has met an outage.
 
 
 class Writers:
@@ -79,7 +80,7 @@ class Writers:
         except Exception as error:
             if isinstance(error, Fenced) or self.is_outage(error):
                 self._interrupt(slot, error)
-                return Written()
+                return Written(interrupted=True)
             if isinstance(error, OSError | StreamprocError) or not rows.values:
                 raise NodeFailed(self._node.name, f"cannot write: {describe(error)}") from error
             if isinstance(error, RowRefused) and error.index in range(len(rows.values)):

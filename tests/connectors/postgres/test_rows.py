@@ -224,6 +224,7 @@ def test_a_declared_types_fields_need_their_columns_at_setup(database, step):
         ("t", "id", {}, r"no primary key or unique index on \(id\)"),
         ("t", None, {"user": "stranger", "password": "hunter2"}, 'role "stranger" does not exist'),
         ("t", None, "hunter2 is no dsn", "the connection string is neither"),
+        ("t", None, "postgresql://me:hunter2/x@127.0.0.1/db", "%2F"),
     ],
 )
 def test_setup_says_what_is_wrong_and_no_password(database, table, key, dsn, problem, caplog):

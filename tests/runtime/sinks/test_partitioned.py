@@ -119,6 +119,33 @@ def test_a_named_row_costs_no_halving():
         assert sink.sizes == [100, 70, 1, 29]
 
 
+def test_a_store_that_times_out_on_large_batches_gets_smaller_ones():
+    sink = Memory()
+
+    def time_out(batch):
+        if len(batch.values) > 20:
+            raise TimeoutError
+
+    sink.before = time_out
+    with driving(sink) as driver:
+        driver.send("in", *range(100))
+        driver.advance(60)
+    assert sink.rows == list(range(100))
+
+
+@pytest.mark.parametrize("change", [{"offset": 99}, {"topic": "another"}], ids=["cut short", "made anew"])
+def test_the_position_of_another_log_skips_nothing(change):
+    sink = Memory()
+    with driving(sink) as driver:
+        for partition in driver._tasks[0].state.partitions.values():
+            partition.set_topic_id(partition.topic_id or "this")
+            partition.save("writer", partition.extra["writer"] | change)
+        driver.advance()
+        with driver.crash_before_commit():
+            driver.send("in", 1)
+    assert sink.rows == [1, 1]
+
+
 def test_a_rightful_owner_that_is_fenced_takes_a_higher_epoch():
     sink = Memory()
     with driving(sink) as driver:
