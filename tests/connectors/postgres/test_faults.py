@@ -138,7 +138,7 @@ def test_frozen_and_killed_workers_and_a_killed_server_leave_each_row_once(site,
 
     server.kill()
     send(3000)
-    wait_until(lambda: "waits for its store: cannot connect" in str(site.status()["append"]["notes"]), 60)
+    wait_until(lambda: "cannot connect to PostgreSQL" in str(site.status()["append"]["notes"]), 60)
     server.start()
     wait_until(lambda: database.column("SELECT count(*) FROM log")[0] > 900, 60)
     first.kill()
