@@ -50,6 +50,7 @@ class Fleet:
         self._limiters: dict[str, Limiter] = {}
         self._shared: list[_Shared] = []
         self._lock = threading.RLock()  # Guards the above, and is held while the store is in use.
+        self._tokens = threading.RLock()  # Of all the limiters. Never held while the store is in use.
         # No lock, so that no node waits for the store: appends are atomic, and only a sync takes from it.
         self._forgotten: deque[_Shared] = deque()
         self._closing = threading.Event()
@@ -91,8 +92,10 @@ class Fleet:
         with self._lock:
             if settings.name not in self._limiters:
                 if self._redis:
-                    self._share(shared := SharedLimiter(settings, clock, self._redis))
-                self._limiters[settings.name] = shared if self._redis else Limiter(settings, clock)
+                    self._share(shared := SharedLimiter(settings, clock, self._tokens, self._redis))
+                self._limiters[settings.name] = (
+                    shared if self._redis else Limiter(settings, clock, self._tokens)
+                )
             limiter = self._limiters[settings.name]
         if limiter.settings != settings:
             log.warning('rate limit "%s" has differing options; this process uses the first', settings.name)

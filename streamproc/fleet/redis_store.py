@@ -46,13 +46,16 @@ class RedisStore:
     def force_breaker(self, name: str, *, opened: bool) -> None:
         self._breaker(name, order=OPEN if opened else CLOSED)
 
-    def lease_tokens(self, settings: RateLimitSettings, *, wanted: int, batch: int, oldest: float) -> Grant:
-        """At most `batch` tokens, or all that are due. None fell due more than `oldest` seconds ago."""
+    def lease_tokens(
+        self, settings: RateLimitSettings, *, wanted: int, batch: int, oldest: float, stop_for: float = 0
+    ) -> Grant:
+        """At most `batch` tokens, or all that are due. None fell due more than `oldest` seconds ago.
+
+        For the next `stop_for` seconds, none falls due for anyone.
+        """
         keys = [f"streamproc:rate:{settings.name}", f"streamproc:rate-workers:{settings.name}"]
-        interval = settings.per / settings.calls
-        return Grant(
-            **self._run("rate.lua", keys, interval=interval, wanted=wanted, batch=batch, oldest=oldest)
-        )
+        request = {"wanted": wanted, "batch": batch, "oldest": oldest, "stop_for": stop_for}
+        return Grant(**self._run("rate.lua", keys, interval=settings.per / settings.calls, **request))
 
     def exchange_counts(self, key: str, news: Mapping[str, bytes]) -> dict[str, bytes]:
         key = f"streamproc:errors:{key}"

@@ -57,6 +57,7 @@ class Grant(NamedTuple):
     tokens: int
     first_in: float  # Seconds until the first is due: negative if it already is.
     workers: int
+    stopped_for: float  # What is left of a Retry-After that any worker has met.
 
 
 class FleetStore(Protocol):

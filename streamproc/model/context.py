@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 from streamproc.model.clock import Clock, SystemClock
 from streamproc.model.envelope import Envelope
@@ -61,10 +61,18 @@ class NodeScope:
     resources: dict[Resource[Any], Any] = field(default_factory=dict)
 
 
+class Charged(Protocol):
+    """What an attempt has taken from its node's rate limits. It knows an item by the `id` of its message."""
+
+    def spent(self, name: str, tokens: float, items: Iterable[Hashable]) -> None:
+        """On the step's thread. It never blocks, and raises `StreamprocError` for a bad name or number."""
+
+
 class Context:
     """A step's optional second argument. It describes the item only for the length of the call."""
 
     __slots__ = (
+        "_charge",
         "_decode_key",
         "_envelope",
         "_message",
@@ -86,7 +94,9 @@ class Context:
         attempt: int = 1,
         state: Any = None,
         timestamp: int | None = None,
+        charge: Charged | None = None,
     ) -> None:
+        self._charge = charge
         self._scope = scope
         self._partition = partition
         self._message = message
@@ -175,10 +185,18 @@ class Context:
     def spared_call(self) -> None:
         """Say that the step answers without its dependency, as from a cache.
 
-        The answer then shows a breaker nothing, and the rate limit gets its token back.
+        The answer then shows a breaker nothing, and the rate limits get their tokens back.
         """
         for member in self.members:
             member._spared = True
+
+    def spent(self, name: str, tokens: float) -> None:
+        """Say what the call has really cost under that rate limit, in place of what `cost=` expected.
+
+        What it is told in one attempt adds up. In a node without rate limits it does nothing.
+        """
+        if charge := self.members[0]._charge:
+            charge.spent(name, tokens, [id(member._message) for member in self.members])
 
     @property
     def state(self) -> Any:

@@ -1,5 +1,6 @@
 """Checks of single option values. Each names the field that it refuses and returns the plain value."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, cast, get_args
@@ -56,6 +57,18 @@ def instance(kind: type) -> Check:
         return value
 
     return check
+
+
+def flag(value: object, field: str) -> object:
+    if not isinstance(value, bool):
+        raise DefinitionError(f"{field} must be True or False, not {value!r}")
+    return value
+
+
+def plain_function(value: object, field: str) -> object:
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        raise DefinitionError(f"{field} must be a plain function of the value, not {value!r}")
+    return value
 
 
 def optional(check: Check) -> Check:

@@ -3,7 +3,7 @@
 A field that is left unset comes from the topology, then the profile, then `settings.py`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from typing import Any, ClassVar, Final, Literal, TypedDict
@@ -125,9 +125,10 @@ class Breaker(_Options):
 
 @dataclass(frozen=True)
 class RateLimit(_Options):
-    """At most `calls` attempts in `per`, over all nodes that give the same name.
+    """At most `calls` tokens in `per`, over all nodes that give the same name.
 
-    `burst` attempts may start at once after a quiet spell; by default it is `calls`.
+    A call takes one, or `cost(value)` for each of its items. `burst` may be taken at once after a quiet
+    spell; by default it is `calls`. With `obey_retry_after`, a Retry-After stops the limit until then.
     """
 
     name: str
@@ -135,12 +136,16 @@ class RateLimit(_Options):
     calls: int
     per: Duration | Unset = UNSET
     burst: int | Unset = UNSET
+    cost: Callable[[Any], float] | Unset | None = UNSET
+    obey_retry_after: bool | Unset = UNSET
 
     _checks: ClassVar = {
         "name": checks.shared_name,
         "calls": count(1),
         "per": duration(positive=True),
         "burst": count(1),
+        "cost": optional(checks.plain_function),
+        "obey_retry_after": checks.flag,
     }
 
 
@@ -168,7 +173,7 @@ class ResilienceKeywords(TypedDict, total=False):
     node_restart: NodeRestart
     node_retry: NodeRetry
     breaker: Breaker | None
-    rate_limit: RateLimit | None
+    rate_limit: RateLimit | Sequence[RateLimit] | None
     error_limits: ErrorLimits | None
     on_item_failure: OnItemFailure
     timeout: Duration | None
@@ -182,12 +187,22 @@ def _check_clock(clock: object, field: str) -> object:
     return clock
 
 
+def _check_rate_limits(limits: object, field: str) -> object:
+    if not isinstance(limits, list | tuple):
+        return instance(RateLimit)(limits, field)
+    for place, limit in enumerate(limits):
+        instance(RateLimit)(limit, f"each of {field}")
+        if any(limit.name == earlier.name for earlier in limits[:place]):
+            raise DefinitionError(f'{field} has "{limit.name}" twice; give each limit a name of its own')
+    return limits
+
+
 _KEYWORDS: Final[Mapping[str, Check]] = {
     "item_retry": instance(ItemRetry),
     "node_restart": instance(NodeRestart),
     "node_retry": instance(NodeRetry),
     "breaker": optional(instance(Breaker)),
-    "rate_limit": optional(instance(RateLimit)),
+    "rate_limit": optional(_check_rate_limits),
     "error_limits": optional(instance(ErrorLimits)),
     "on_item_failure": one_of(OnItemFailure),
     "timeout": optional(duration(positive=True)),
@@ -215,9 +230,10 @@ def resolve(profile: Profile, topology: ResilienceKeywords, node: ResilienceKeyw
     merged: dict[str, Any] = {}
     for keywords in (topology, node):
         for keyword, value in check_keywords(keywords).items():
-            if isinstance(value, _Options):
-                given = {field: held for field, held in vars(value).items() if held is not UNSET}
-                merged[keyword] = (merged.get(keyword) or {}) | given
+            if keyword == "rate_limit":
+                merged[keyword] = _inherit_limits(merged.get(keyword, []), value)
+            elif isinstance(value, _Options):
+                merged[keyword] = (merged.get(keyword) or {}) | _given(value)
             elif keyword != "policy":
                 merged[keyword] = value
 
@@ -228,11 +244,28 @@ def resolve(profile: Profile, topology: ResilienceKeywords, node: ResilienceKeyw
         merged["breaker"] = breaker = BreakerSettings(**breaker)
         if breaker.consecutive_failures is None and breaker.failure_rate is None:
             raise DefinitionError(_never_trips(breaker.name))
-    if rate_limit := merged.get("rate_limit"):
-        merged["rate_limit"] = RateLimitSettings(**{"burst": rate_limit["calls"]} | rate_limit)
+    limits = [RateLimitSettings(**{"burst": each["calls"]} | each) for each in merged.pop("rate_limit", ())]
+    if limits:
+        merged |= {"rate_limit": limits[0], "other_rate_limits": tuple(limits[1:])}
     if merged.get("error_limits") is not None:
         merged["error_limits"] = ErrorLimitsSettings(**merged["error_limits"])
     return replace(base, **merged)
+
+
+def _given(options: _Options) -> dict[str, Any]:
+    return {field: held for field, held in vars(options).items() if held is not UNSET}
+
+
+def _inherit_limits(
+    defaults: Sequence[dict[str, Any]], own: RateLimit | Sequence[RateLimit] | None
+) -> list[dict[str, Any]]:
+    """Each from the default of its name. A lone one also takes its pace from a lone default of another."""
+    by_name = {each["name"]: each for each in defaults}
+    if not isinstance(own, RateLimit):
+        return [by_name.get(limit.name, {}) | _given(limit) for limit in own or ()]
+    lone = defaults[0] if len(defaults) == 1 and not defaults[0].get("cost") else {}
+    pace = {field: lone[field] for field in ("per", "burst") if field in lone}
+    return [by_name.get(own.name, pace) | _given(own)]
 
 
 def _never_trips(name: str) -> str:

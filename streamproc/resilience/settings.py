@@ -1,7 +1,8 @@
 """Options with nothing left unset, as the runtime and policies read them, and their last defaults."""
 
-from dataclasses import dataclass
-from typing import Final, Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Final, Literal
 
 from streamproc.model.clock import Clock, SystemClock
 from streamproc.resilience.backoff import Backoff
@@ -57,6 +58,9 @@ class RateLimitSettings:
     calls: int
     per: float = 1.0
     burst: int
+    # Nodes that share a limit may differ in these two.
+    cost: Callable[[Any], float] | None = field(default=None, compare=False)
+    obey_retry_after: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +79,13 @@ class Resilience:
     node_restart: NodeRestartSettings = NodeRestartSettings()
     node_retry: NodeRetrySettings = NodeRetrySettings()
     breaker: BreakerSettings | None = None
-    rate_limit: RateLimitSettings | None = None
+    rate_limit: RateLimitSettings | None = None  # The first, of a node that has several.
+    other_rate_limits: tuple[RateLimitSettings, ...] = ()
     error_limits: ErrorLimitsSettings | None = None
     on_item_failure: OnItemFailure | Literal["error_hop"] = "fail"
     timeout: float | None = None
     clock: Clock = _SYSTEM_CLOCK
+
+    @property
+    def rate_limits(self) -> tuple[RateLimitSettings, ...]:
+        return (self.rate_limit, *self.other_rate_limits) if self.rate_limit else ()

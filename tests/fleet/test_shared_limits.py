@@ -1,6 +1,7 @@
 import time
 from collections import Counter
 
+from streamproc.fleet.quota import Quota
 from streamproc.model.clock import SystemClock
 from streamproc.resilience.settings import RateLimitSettings
 from tests.support.waiting import wait_until
@@ -8,8 +9,9 @@ from tests.support.waiting import wait_until
 RATE, BURST = 200, 20
 
 
-def limiter(fleet, name):
-    return fleet.limiter(RateLimitSettings(name=name, calls=RATE, burst=BURST), SystemClock())
+def limiter(fleet, name, **settings):
+    settings = {"calls": RATE, "burst": BURST, **settings}
+    return Quota([fleet.limiter(RateLimitSettings(name=name, **settings), SystemClock())])
 
 
 def take_greedily(limiters, each):
@@ -19,10 +21,10 @@ def take_greedily(limiters, each):
     def all_served():
         for one in limiters:
             before = time.time()
-            tokens = one.take(1000)
-            calls.extend([(before, time.time())] * tokens)
-            taken[one] += tokens
-        return min(taken.values()) >= each
+            while one.take({}):
+                calls.append((before, time.time()))
+                taken[one] += 1
+        return min(taken[one] for one in limiters) >= each
 
     wait_until(all_served, timeout=60)
     return calls
@@ -52,8 +54,8 @@ def test_without_redis_each_worker_keeps_to_its_share(join, private_redis):
 
 def test_nodes_of_one_process_share_a_limit_without_any_store(join):
     fleet = join()
-    settings = RateLimitSettings(name="api", calls=5, per=3600, burst=5)
-    assert [fleet.limiter(settings, SystemClock()).take(3) for _ in range(3)] == [3, 2, 0]
+    nodes = [limiter(fleet, "api", calls=2, per=3600, burst=2) for _ in range(3)]
+    assert [bool(each.take({})) for each in nodes] == [True, True, False]
 
 
 def test_each_partitions_error_count_comes_from_its_latest_owner(join, place, unique):
@@ -77,7 +79,6 @@ def test_owners_put_their_error_counts_back_into_a_redis_that_lost_them(join, pr
 
 
 def test_a_token_that_is_given_back_can_be_taken_again_once(join, redis_url, unique):
-    one = join(redis_url).limiter(RateLimitSettings(name=unique, calls=1, per=600, burst=1), SystemClock())
-    wait_until(lambda: one.take(1))
-    one.give_back(1)
-    assert [one.take(1), one.take(1)] == [1, 0]
+    one = limiter(join(redis_url), unique, calls=1, per=600, burst=1)
+    wait_until(lambda: one.take({})).spared([], whole_call=True)
+    assert [bool(one.take({})) for _ in range(2)] == [True, False]

@@ -24,14 +24,21 @@ _MOST_FAILURES_IN_A_ROW: Final = 32
 
 
 @dataclass
-class _Progress:
+class Streak:
+    """The calls that have failed in a row, of one batch and its halves."""
+
+    failures: int = 0
+
+
+@dataclass
+class Progress:
     """Of one attempt."""
 
     fused: dict[Continuation, None] = field(default_factory=dict)
-    failures_in_a_row: int = 0
+    streak: Streak = field(default_factory=Streak)
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     continuation: Continuation
     index: int  # type: ignore[assignment]  # Among the continuation's inputs.
     given: Any
@@ -54,7 +61,7 @@ class BatchPipeline(Pipeline):
         self._succeeded_at = -inf  # Any attempt may set it without a lock: a recent value will do.
 
     async def attempt(self, job: Attempt) -> None:
-        progress = _Progress()
+        progress = Progress()
         for continuation in job.continuations:
             if continuation.step == UNDECODED:
                 self.begin(continuation)
@@ -70,20 +77,36 @@ class BatchPipeline(Pipeline):
                 self.finish(continuation)
         _undo_unless_whole(job.continuations, progress.fused)
 
-    async def _take_together(self, job: Attempt, number: int, progress: _Progress) -> None:
+    async def _take_together(self, job: Attempt, number: int, progress: Progress) -> None:
         step = job.step = self.steps[number]
         free = _in_key_order(job.continuations, lambda each: True)
         continuations = [each for each in free if each.step == number]
-        entries = chain.from_iterable(map(self._entries, continuations))
-        while group := list(islice(entries, step.max_size)):
-            await self._call_or_halve(job, step, group, progress)
+        await self.call_for_all(job, step, continuations, progress)
         for continuation in _in_key_order(continuations, lambda each: each.step > number):
             while continuation.index < len(continuation.inputs) and self.passes_tombstone(continuation):
                 pass
             if continuation.error is None and continuation.index == len(continuation.inputs):
                 continuation.go_to(number + 1, continuation.outputs)
 
-    def _entries(self, continuation: Continuation) -> Iterator[_Entry]:
+    async def call_for_all(
+        self, job: Attempt, step: Step, continuations: list[Continuation], progress: Progress
+    ) -> None:
+        entries = self.entries_of(continuations)
+        while group := list(islice(entries, step.max_size)):
+            await self.call_or_halve(job, step, group, progress)
+
+    async def take_halves(
+        self, job: Attempt, step: Step, halves: list[list[Entry]], progress: Progress
+    ) -> None:
+        for part in halves:
+            job.started = self.node.clock.now()  # Or one bad item would time the whole batch out.
+            lent = [again for entry in part if (again := self._lend_again(entry))]
+            await self.call_or_halve(job, step, lent, progress)
+
+    def entries_of(self, continuations: list[Continuation]) -> Iterator[Entry]:
+        return chain.from_iterable(map(self._entries, continuations))
+
+    def _entries(self, continuation: Continuation) -> Iterator[Entry]:
         """One by one, as an earlier step may have made millions."""
         wanted = self.takes_record[continuation.step]
         for index in range(continuation.index, len(continuation.inputs)):
@@ -92,13 +115,11 @@ class BatchPipeline(Pipeline):
             piece = continuation.inputs[index]
             if wanted or type(piece) is not Record or piece.value is not None:
                 try:
-                    yield _Entry(continuation, index, self.lend(continuation, index))
+                    yield Entry(continuation, index, self.lend(continuation, index))
                 except Exception as error:
                     continuation.fail(error, "decode")
 
-    async def _call_or_halve(
-        self, job: Attempt, step: Step, entries: list[_Entry], progress: _Progress
-    ) -> None:
+    async def call_or_halve(self, job: Attempt, step: Step, entries: list[Entry], progress: Progress) -> None:
         if any(each.error for each in job.continuations):
             free = set(_in_key_order(job.continuations, lambda each: True))
             entries = [entry for entry in entries if entry.continuation in free]
@@ -108,19 +129,16 @@ class BatchPipeline(Pipeline):
         try:
             results, attributed = await self._call(job, step, entries, members)
         except BaseException as error:
-            progress.failures_in_a_row += 1
+            progress.streak.failures += 1
             if len(entries) > 1 and self._is_worth_halving(job, step, entries, error, progress):
-                entries = [again for entry in entries if (again := self._lend_again(entry))]
                 half = len(entries) // 2
-                for part in (entries[:half], entries[half:]):
-                    job.started = self.node.clock.now()  # Or one bad item would time the whole batch out.
-                    await self._call_or_halve(job, step, part, progress)
+                await self.take_halves(job, step, [entries[:half], entries[half:]], progress)
                 return
             for entry in entries:
                 if self._move_to(entry):
                     await self.dispose(entry.continuation, job, error)
             return
-        progress.failures_in_a_row, self._succeeded_at = 0, self.node.clock.now()
+        progress.streak.failures, self._succeeded_at = 0, self.node.clock.now()
         if self.gated:
             has_output = any(each is not None for made in results for each in made)
             for entry, member in zip_longest(entries, members):
@@ -133,7 +151,7 @@ class BatchPipeline(Pipeline):
                 entry.continuation.delivered |= any(results)
 
     async def _call(
-        self, job: Attempt, step: Step, entries: list[_Entry], members: list[Context]
+        self, job: Attempt, step: Step, entries: list[Entry], members: list[Context]
     ) -> tuple[list[Sequence[Any]], bool]:
         """Each entry's results, and whether they are known to come from it alone."""
         context = [BatchContext(members)] if members else []
@@ -158,7 +176,7 @@ class BatchPipeline(Pipeline):
         return [*[()] * (len(entries) - 1), returned], False
 
     def _is_worth_halving(
-        self, job: Attempt, step: Step, entries: list[_Entry], error: BaseException, progress: _Progress
+        self, job: Attempt, step: Step, entries: list[Entry], error: BaseException, progress: Progress
     ) -> bool:
         """A batch is retried whole, and halved before any of it is given up."""
         if step.kind == "stream" or job.timed_out or job.abandoned or self.node.stopping:
@@ -169,7 +187,7 @@ class BatchPipeline(Pipeline):
         )
         if not is_transient(error, options.item_retry.transient):
             return disposition != "retry" or retries_left <= 0
-        if progress.failures_in_a_row >= _MOST_FAILURES_IN_A_ROW or retry_after(error, self.node.clock.now()):
+        if progress.streak.failures >= _MOST_FAILURES_IN_A_ROW or retry_after(error, self.node.clock.now()):
             return False
         if disposition == "error" or goes_on(disposition):
             return True
@@ -178,7 +196,7 @@ class BatchPipeline(Pipeline):
             return self._succeeded_at >= min(each.continuation.item.since for each in entries)
         return retries_left <= 0
 
-    def _lend_again(self, entry: _Entry) -> _Entry | None:
+    def _lend_again(self, entry: Entry) -> Entry | None:
         try:
             self.restore(entry.continuation)
             return entry._replace(given=self.lend(entry.continuation, entry.index))
@@ -186,7 +204,7 @@ class BatchPipeline(Pipeline):
             entry.continuation.fail(error, "decode")
             return None
 
-    def _move_to(self, entry: _Entry) -> bool:
+    def _move_to(self, entry: Entry) -> bool:
         """Returns whether its item is still on its way."""
         while entry.continuation.error is None and entry.continuation.index < entry.index:
             self.passes_tombstone(entry.continuation)

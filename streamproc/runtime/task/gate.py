@@ -1,4 +1,4 @@
-"""What stands between an item and its call: the node's breaker and its rate limit."""
+"""What stands between an item and its call: the node's breaker and its rate limits."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -10,6 +10,7 @@ from streamproc.resilience.evidence import Account, Answers, FailedCall, Success
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import Continuation, Item
 from streamproc.runtime.core.jobs import Job, RecordBatch
+from streamproc.runtime.task.meter import Meter
 
 
 class Gate:
@@ -27,12 +28,11 @@ class Gate:
         if self.circuit:
             self.circuit.watch(task.wake)
         self._retry = options.item_retry
-        self._limiter = fleet.limiter(options.rate_limit, node.clock) if options.rate_limit else None
+        self.meter = Meter(node) if options.rate_limit else None
         self._generation = self.circuit.generation if self.circuit else 0
         self._refused_since: float | None = None
-        self._out_of_tokens = False
         self.refunds = options.breaker is not None and options.breaker.when_open == "pause"
-        self.exists = bool(self.circuit or self._limiter)
+        self.exists = bool(self.circuit or self.meter)
 
     @property
     def closed(self) -> bool:
@@ -41,7 +41,7 @@ class Gate:
     @property
     def unhindered(self) -> bool:
         """Whether calls may be let through ahead of their turn, and many at a time."""
-        return self._limiter is None and self.closed
+        return self.meter is None and self.closed
 
     @property
     def blocked(self) -> str | None:
@@ -55,14 +55,15 @@ class Gate:
         return True
 
     def begin_round(self) -> None:
-        self._refused_since, self._out_of_tokens = None, False
+        self._refused_since = None
 
-    def admit(self, job: Job, now: float, tries: int = 0, waiting: Sequence[Item] = ()) -> bool:
-        """Raises `BreakerOpen` if a refusal fails the node. `waiting` are the items that it holds up."""
+    def admit(
+        self, job: Job, now: float, tries: int = 0, waiting: Sequence[Item] = (), items: Sequence[Item] = ()
+    ) -> bool:
+        """Raises `BreakerOpen` if a refusal fails the node. It holds up `waiting`, and is for `items`."""
         if not self.pass_breaker(job, now, tries, waiting):
             return False
-        if self._limiter and not self._limiter.take(1):
-            self._out_of_tokens = True
+        if self.meter and not self.meter.admit(items):
             self.give_back(job)
             return False
         return True
@@ -100,8 +101,8 @@ class Gate:
 
     def concluded(self, job: Job, continuations: Sequence[Continuation], now: float) -> None:
         """An attempt has ended. Call it before any of its items settles, or is dealt with as a failure."""
-        if self._limiter and all(map(_spared_its_call, continuations)):
-            self._limiter.give_back(1)
+        if self.meter:
+            self.meter.concluded(job, continuations, now)
         if self.circuit is None or job.ticket is None:
             return
         certain, succeeded, excused = 0, False, False
@@ -142,9 +143,7 @@ class Gate:
         job.ticket = None
 
     def next_at(self, now: float) -> float | None:
-        times = []
-        if self._limiter and self._out_of_tokens:
-            times.append(self._limiter.next_at())
+        times: list[float] = []
         if self.circuit and self._settings and self._refused_since is not None:
             times += filter(None, [self.circuit.next_probe_at(now)])
             if self._settings.max_pause is not None:
@@ -206,8 +205,3 @@ class Gate:
                 f"an item has waited max_pause={patience:g} s" if waits else 'when_open="pause" would wait'
             )
             raise BreakerOpen(f"{self.circuit}; {way_out}")
-
-
-def _spared_its_call(continuation: Continuation) -> bool:
-    answers = continuation.answers
-    return bool(answers.spared & ~answers.returned) and continuation.error is continuation.excused is None
