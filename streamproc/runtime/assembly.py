@@ -13,6 +13,7 @@ from streamproc.runtime.executors.executor import ChainExecutor, Executor, Threa
 from streamproc.runtime.operators.calls import Offload
 from streamproc.runtime.operators.following import Following, StageOperator
 from streamproc.runtime.operators.pipeline import Pipeline
+from streamproc.runtime.operators.pricing import Priced
 from streamproc.telemetry import otlp
 from streamproc.topology.chains import shares_thread
 from streamproc.topology.layout import PARTITIONED, WINDOWED
@@ -60,6 +61,8 @@ def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOpera
 
             hooks.append(tracker := EventTimeTracker(node, task))
             operator = tracker.around(operator)
+        if any(limit.cost for limit in node.plan.resilience.rate_limits):
+            operator = Priced(node, operator)
     following = operator.following = inner.following = Following(node, stages) if node.plan.stages else None
     if following and not following.takes_ordinary_outputs and node.kind not in WINDOWED:
         operator.has_fast_path = False  # Each item would end its batch.
@@ -97,8 +100,9 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
         return Forwarding(node)
     if any(step.kind != "item" for step in steps):
         from streamproc.runtime.operators.batches import BatchPipeline
+        from streamproc.runtime.operators.metered_batches import MeteredBatchPipeline
 
-        return BatchPipeline(node)
+        return (MeteredBatchPipeline if node.plan.resilience.rate_limit else BatchPipeline)(node)
     from streamproc.runtime.operators.item_steps import AsyncPipeline, FastPipeline
 
     return AsyncPipeline(node) if any(step.is_async for step in steps) else FastPipeline(node)

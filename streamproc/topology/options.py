@@ -49,14 +49,8 @@ def _resources(resources: object, field: str) -> object:
     return resources
 
 
-def _flag(value: object, field: str) -> object:
-    if not isinstance(value, bool):
-        raise DefinitionError(f"{field} must be True or False, not {value!r}")
-    return value
-
-
 _CHECKS: Final[Mapping[str, checks.Check]] = {
-    "chain": _flag,
+    "chain": checks.flag,
     "concurrency": checks.count(1),
     "order": checks.one_of(Literal[Order, "event_time"]),
     "partitions": checks.count(1),

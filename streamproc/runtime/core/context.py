@@ -90,6 +90,7 @@ class NodeContext:
             attempt or item.attempts + 1,
             state,
             timestamp,
+            item.charge,
         )
 
 

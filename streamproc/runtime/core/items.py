@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, Final, NamedTuple
 
+from streamproc.fleet.quota import Charge, Costs
 from streamproc.model.context import NodeScope
 from streamproc.model.envelope import ENVELOPE, Envelope, unseal
 from streamproc.model.identity import Due, Handover, ordinal_of
@@ -61,9 +62,12 @@ class Item:
     __slots__ = (
         "account",
         "attempts",
+        "charge",
         "continuation",
+        "costs",
         "envelope",
         "error",
+        "half",
         "headers",
         "message",
         "offset",
@@ -97,6 +101,10 @@ class Item:
         self.account: Account | None = None
         self.refused_at: float | None = None  # Since when a breaker has kept it waiting.
         self.scope: NodeScope | None = None  # With its attempt's resources, where they may be renewed.
+        # Behind rate limits: its price, its attempt's tokens, and the half of a failed batch that it is in.
+        self.costs: Costs | None = None
+        self.charge: Charge | None = None
+        self.half: Any = None
 
     @property
     def is_suspect(self) -> bool:

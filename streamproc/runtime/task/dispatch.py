@@ -256,6 +256,8 @@ class Dispatcher:
 
     def _start_attempt(self, now: float, budget: int) -> int:
         ready, gate = self._schedule.ready, self._gate
+        if gate.meter and gate.meter.is_pricing(self.jobs):
+            return 0
         if not gate.closed:  # So that one poison item cannot keep the breaker open.
             ready.remove(least_tried := min(ready, key=_tries))
             ready.appendleft(least_tried)
@@ -266,7 +268,9 @@ class Dispatcher:
         alone = self._operator.batch_size == 1 or ready[0].is_suspect or (gate.refunds and not gate.closed)
         items = [ready[0]] if alone else self._gather(now, budget)
         job = Attempt([])
-        if not items or (gate.exists and not gate.admit(job, now, _tries(ready[0]), ready)):
+        if gate.meter and (pricing := gate.meter.pricing(items, ready, budget)):
+            job, items = pricing
+        elif not items or (gate.exists and not gate.admit(job, now, _tries(ready[0]), ready, items)):
             return 0
         job.scope = self._renewal.scope
         for item in items:
@@ -282,12 +286,19 @@ class Dispatcher:
     def _gather(self, now: float, budget: int) -> Sequence[Item]:
         """A batch, if one is full or has waited long enough. It may hold several items of a key."""
         size = min(self._operator.batch_size, budget)
-        items = list(takewhile(lambda item: not item.is_suspect, islice(self._schedule.ready, size)))
+        half = self._schedule.ready[0].half
+
+        def joins(item: Item) -> bool:
+            return item.half is half and not item.is_suspect
+
+        items = list(takewhile(joins, islice(self._schedule.ready, size)))
         for first in items[:]:
             if len(items) == size:
                 break
             followers = first.partition.key_queues.behind_first(first.ordering_key, size - len(items))
-            items += takewhile(lambda item: item.status is Status.BEHIND and not item.is_suspect, followers)
+            items += takewhile(lambda item: item.status is Status.BEHIND and joins(item), followers)
+        if self._gate.meter:
+            items, size = self._gate.meter.cut(items, size)
         due = min(item.since for item in items) + self._operator.batch_wait
         if len(items) < size and now < due and not any(item.partition.stalled for item in items):
             self._batch_due = due

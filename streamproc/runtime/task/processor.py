@@ -39,6 +39,7 @@ class Processor:
         except BaseException:
             self.release(node.monotonic())
             raise
+        state.hooks = [*state.hooks, *filter(None, [gate.meter])]
         resources = Resources(node, state, is_async=operator.is_async)
         self.supervisor = Supervisor(node, state, resources, submit)
         self.failures = Failures(node, state, schedule, gate, self.supervisor, submit, parts.offload)
