@@ -199,6 +199,9 @@ class Broker(Protocol):
     def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Commit]:
         """The group's commits as they stand, for those outside it. Partitions without one are left out."""
 
+    def has_members(self, group: str) -> bool:
+        """Whether a consumer is in the group. Asked before a node takes over from it, after `committed`."""
+
     def purge(self, before: Mapping[Partition, int]) -> None:
         """Delete the records before these offsets. A worker does so in its own topics, behind a commit."""
 

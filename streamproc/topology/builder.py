@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar, Unpack, overload
 
 from streamproc.connectors.codecs import CodecLike
@@ -15,7 +15,7 @@ from streamproc.resilience import checks
 from streamproc.telemetry.lineage import Lineage, lineage_of
 from streamproc.topology import options as node_options
 from streamproc.topology import showing
-from streamproc.topology.graph import DeadLetters, Graph, Node, Start, UserTopic
+from streamproc.topology.graph import DeadLetters, Graph, Group, Node, Start, UserTopic
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.state_specs import Table
 from streamproc.topology.streams import Stream
@@ -27,6 +27,7 @@ Guarantee = Literal["exactly_once", "at_least_once"]
 
 # A transaction stays open for one interval, and the broker aborts it after ten seconds.
 LONGEST_COMMIT_INTERVAL = 5.0
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Builder:
@@ -100,6 +101,7 @@ class Builder:
         name: str,
         *,
         start: Start = "earliest",
+        end: datetime | None = None,
         codec: CodecLike | None = None,
         key_codec: CodecLike | None = None,
         event_time: Extractor | None = None,
@@ -107,13 +109,15 @@ class Builder:
         idle_timeout: Duration | None = None,
         max_ahead: Duration | None = None,
     ) -> Stream[Any]:
-        """A topic of yours. `start` applies only to a node that has never read it."""
-        if start not in ("earliest", "latest") and not (isinstance(start, datetime) and start.tzinfo):
-            raise DefinitionError(
-                f'topic "{name}": start must be "earliest", "latest" or a datetime with a zone, not {start!r}'
-            )
+        """A topic of yours. `start` applies only to a node that has never read it.
+
+        With `end`, each partition ends before its first record that is stamped then or later.
+        """
+        _check_bounds(name, start, end)
         times = _event_time(event_time, max_out_of_orderness, idle_timeout, max_ahead)
-        return Stream(self._graph, UserTopic(name, start, codec, key_codec, times))
+        # Timestamps are whole milliseconds, so one just before `end` is still taken.
+        end_ms = None if end is None else -((_EPOCH - end) // timedelta(milliseconds=1))
+        return Stream(self._graph, UserTopic(name, start, codec, key_codec, times, end_ms))
 
     def source(
         self,
@@ -140,6 +144,21 @@ class Builder:
     ) -> Table:
         """The latest value for each key of a topic, for `lookup`."""
         return Table(topic, codec, key_codec)
+
+
+def _check_bounds(topic: str, start: object, end: object) -> None:
+    def is_moment(value: object) -> bool:
+        return isinstance(value, datetime) and value.utcoffset() is not None
+
+    if not (start in ("earliest", "latest") or is_moment(start) or isinstance(start, Group)):
+        raise DefinitionError(
+            f'topic "{topic}": start must be "earliest", "latest", a Group or a datetime with a zone, '
+            f"not {start!r}"
+        )
+    if not (end is None or is_moment(end)):
+        raise DefinitionError(f'topic "{topic}": end must be a datetime with a zone, not {end!r}')
+    if isinstance(start, datetime) and isinstance(end, datetime) and end <= start:
+        raise DefinitionError(f'topic "{topic}": end ({end}) must be after start ({start})')
 
 
 def _event_time(*options: Any) -> EventTime | None:

@@ -8,8 +8,10 @@ from typing import Any, Final, Literal
 from streamproc.connectors.codecs import CodecLike
 from streamproc.connectors.error_rows import ErrorFields
 from streamproc.model.context import Profile, Resource
+from streamproc.model.errors import DefinitionError
 from streamproc.telemetry.lineage import Lineage
 from streamproc.topology import options
+from streamproc.topology.layout import END_TIMES, START_GROUPS
 from streamproc.topology.options import NodeKeywords
 from streamproc.topology.steps import Step
 from streamproc.windows.assigners import Awaited
@@ -18,7 +20,6 @@ from streamproc.windows.event_time import EventTime
 Kind = Literal[
     "source", "transform", "deliver", "route", "merge", "rekey", "aggregate", "join", "lookup", "sink"
 ]
-Start = Literal["earliest", "latest"] | datetime
 DeadLetters = bool | str | Callable[..., object] | None
 
 # A node's ports. A route's are its branches, each under BRANCH + its name.
@@ -29,12 +30,27 @@ BRANCH: Final = "branch:"
 
 
 @dataclass(frozen=True)
+class Group:
+    """As a topic's `start=`: where another consumer group has stopped."""
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or not self.name.isprintable():
+            raise DefinitionError(f"Group takes the id of a consumer group, not {self.name!r:.80}")
+
+
+Start = Literal["earliest", "latest"] | datetime | Group
+
+
+@dataclass(frozen=True)
 class UserTopic:
     name: str
     start: Start = "earliest"
     codec: CodecLike | None = None
     key_codec: CodecLike | None = None
     event_time: EventTime | None = None
+    end: int | None = None  # In epoch milliseconds.
 
 
 @dataclass(frozen=True)
@@ -80,6 +96,16 @@ class Node:
     @property
     def all_steps(self) -> list[Step]:
         return [*self.steps, *filter(None, [self.on_timer])]
+
+    @property
+    def bounds(self) -> dict[str, Any]:
+        """For the layout's details: the groups that its topics start at, and the times at which they end."""
+        topics = [each.origin for each in self.inputs if isinstance(each.origin, UserTopic)]
+        found = {
+            START_GROUPS: {each.name: each.start.name for each in topics if isinstance(each.start, Group)},
+            END_TIMES: {each.name: each.end for each in topics if each.end is not None},
+        }
+        return {key: by_topic for key, by_topic in found.items() if by_topic}
 
     @property
     def is_transform(self) -> bool:

@@ -32,6 +32,15 @@ def test_the_next_member_starts_from_the_commit_and_sees_its_metadata(bench, tra
     assert second.offsets == {topic[0]: [6, 7, 8, 9], topic[1]: list(range(10))}
 
 
+def test_a_group_has_members_only_while_a_consumer_is_in_it(bench):
+    assert not bench.broker.has_members(bench.name)
+    member = bench.member(bench.topic())
+    poll_until(lambda: member.next, member)
+    assert bench.broker.has_members(bench.name)
+    member.close()
+    wait_until(lambda: not bench.broker.has_members(bench.name))
+
+
 def test_together_keeps_partitions_of_one_number_with_one_member(bench):
     topics = bench.topic("a", 3), bench.topic("b", 3)
     members = [bench.member(*topics, together=True) for _ in range(2)]

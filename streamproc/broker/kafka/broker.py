@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from confluent_kafka import (
     OFFSET_INVALID,
+    ConsumerGroupState,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -158,6 +159,20 @@ class KafkaBroker:
 
     def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Commit]:
         return self._group_offsets.committed(group, partitions, self._patience) if partitions else {}
+
+    def has_members(self, group: str) -> bool:
+        # By a new client, which cannot have a coordinator in mind that has moved. See `groups/description`.
+        admin = self._watch.open(AdminClient)
+        try:
+            gone = [KafkaError.GROUP_ID_NOT_FOUND]
+            found = self._ask(
+                [group], admin.describe_consumer_groups, "describe group", "Describe", ignore=gone
+            )
+        finally:
+            close_clients(partial(admin.__exit__, None, None, None))
+        # While a group rebalances, Kafka may list no member.
+        idle = ConsumerGroupState.EMPTY, ConsumerGroupState.DEAD
+        return any(each.members or each.state not in idle for each in found.values())
 
     def purge(self, before: Mapping[Partition, int]) -> None:
         def delete(asked: list[Partition], **wait: float) -> dict[Partition, Future[Any]]:

@@ -22,6 +22,8 @@ from streamproc.broker.sqlite.producer import SqliteProducer
 from streamproc.broker.sqlite.reader import SqliteReader
 from streamproc.model.records import Partition, Row
 
+_ANY_MEMBER = "SELECT 1 FROM members WHERE group_id = ?"
+
 
 class SqliteBroker:
     """In memory if `path` is None. A member that has not polled for `session_timeout` seconds is put out."""
@@ -70,6 +72,20 @@ class SqliteBroker:
     def committed(self, group: str, partitions: Collection[Partition]) -> dict[Partition, Commit]:
         return read_commits(self._database, group, partitions)
 
+    def has_members(self, group: str) -> bool:
+        self._put_out_the_dead(group)
+        with self._database.reading() as sql:
+            return bool(sql.execute(_ANY_MEMBER, (group,)).fetchone())
+
+    def stand_in_for(self, group: str, topic: str) -> None:
+        """For the test driver: unless the group has read the topic, it has now, up to its end."""
+        with self._database.writing() as sql:
+            sql.execute(
+                "INSERT OR IGNORE INTO commits"
+                " SELECT ?, topic, number, end, '' FROM partitions WHERE topic = ?",
+                (group, topic),
+            )
+
     def purge(self, before: Mapping[Partition, int]) -> None:
         with self._database.writing() as sql:
             for partition, offset in before.items():
@@ -79,13 +95,9 @@ class SqliteBroker:
 
     def delete(self, group: str | None, topics: Collection[str]) -> None:
         group = group or ""  # No group has that name.
-        # One that never joins still puts out the members that have died.
-        onlooker = Membership(
-            self._database, group, (), instance_id=None, together=False, session_timeout=self._session_timeout
-        )
-        onlooker.standing()
+        self._put_out_the_dead(group)
         with self._database.writing() as sql:
-            if sql.execute("SELECT 1 FROM members WHERE group_id = ?", (group,)).fetchone():
+            if sql.execute(_ANY_MEMBER, (group,)).fetchone():
                 raise BrokerError(f'cannot delete group "{group}" while it has members; stop its workers')
             sql.execute("DELETE FROM commits WHERE group_id = ?", (group,))
             places = ("topics", "name"), ("partitions", "topic"), ("batches", "topic"), ("commits", "topic")
@@ -120,6 +132,12 @@ class SqliteBroker:
 
     def close(self) -> None:
         self._database.close()
+
+    def _put_out_the_dead(self, group: str) -> None:
+        """A member that never joins does that too."""
+        Membership(
+            self._database, group, (), instance_id=None, together=False, session_timeout=self._session_timeout
+        ).standing()
 
     def _find(self, topics: Collection[str]) -> dict[str, log.Topic]:
         with self._database.reading() as sql:

@@ -1,11 +1,18 @@
-"""Polling, and backpressure: a partition that holds too much is paused until it has worked off half."""
+"""Polling, and backpressure: a partition that holds too much is paused until it has worked off half.
 
+One that has reached its topic's `end=` is paused for good.
+"""
+
+from collections.abc import Mapping
 from typing import Final
 
-from streamproc.broker.interface import OffsetOutOfRange
+from streamproc.broker.interface import Fetched, OffsetOutOfRange
+from streamproc.metadata.extra import ENDED
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.task.dispatch import BATCH_RECORDS
 from streamproc.runtime.task.group_member import GroupMember
+from streamproc.topology.layout import END_TIMES
 
 # A pause throws away what the client has fetched ahead. So a node that keeps up is never paused: it
 # polls for a full batch only when it is short of work, and otherwise just enough to stay in its group.
@@ -21,6 +28,7 @@ class Intake:
         self._node = node
         self._task = task
         self._member = member
+        self._end_times: Mapping[str, int] = node.layout.details.get(END_TIMES, {})
         self._polled_at = 0.0
         self._record_bytes = node.plan.max_buffer_bytes // 64  # As last seen. At first, assume large ones.
         self.fetches = 0
@@ -47,6 +55,8 @@ class Intake:
             self.fetches, self.fetched_at = self.fetches + 1, self._polled_at
             if (partition := self._task.partitions.get(fetched.partition)) is None:
                 continue
+            if self._end_times:
+                fetched = self._up_to_the_end(partition, fetched)
             before = partition.bytes
             if gone := partition.receive(fetched):
                 self._node.log.warning(
@@ -57,8 +67,23 @@ class Intake:
                 self._record_bytes = (partition.bytes - before) // len(fetched.messages)
         return None
 
+    def _up_to_the_end(self, partition: PartitionState, fetched: Fetched) -> Fetched:
+        """The checkpoint stops at that record, so whoever reads the partition next meets it again."""
+        if (end := self._end_times.get(partition.id.topic)) is None:
+            return fetched
+        for place, message in enumerate(fetched.messages):
+            # What the checkpoint has in hand is finished, even if `end` has been moved to before it.
+            if message.timestamp()[1] >= end and not partition.window.is_inherited(message.offset()):
+                partition.save(ENDED, [end, message.offset()])
+                partition.paused = partition.ended = True
+                self._member.consumer.pause([partition.id])
+                return Fetched(partition.id, fetched.messages[:place], message.offset(), caught_up=True)
+        if fetched.end > partition.extra.get(ENDED, (end, fetched.end))[1]:
+            partition.save(ENDED, None)
+        return fetched
+
     def _pause_or_resume(self) -> None:
-        partitions = self._task.partitions.values()
+        partitions = [each for each in self._task.partitions.values() if not each.ended]
         loaded = [each for each in partitions if each.backlog or each.items or each.paused]
         for partition in loaded:
             fill = max(

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Final
 
-from streamproc.broker.interface import Consumer, Where
+from streamproc.broker.interface import Commit, Consumer, Where
 from streamproc.metadata import control
+from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import NodeFailed, RecordsGone
 from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
@@ -13,6 +14,7 @@ from streamproc.progress.checkpoint import Checkpoint, ForeignMetadata
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.decisions import refuse_unless_accepted
 from streamproc.runtime.core.partition import PartitionState
+from streamproc.topology.graph import Group
 
 RESET: Final = "use kafka-consumer-groups --reset-offsets"
 
@@ -30,14 +32,15 @@ def load_checkpoints(
                 *(node.name, partition, commit.offset),
             )
             found[partition] = Checkpoint(commit.offset)
-    new: dict[Where, list[Partition]] = {}
+    new: dict[Where | Group, list[Partition]] = {}
     for partition in partitions:
         if partition not in found:
             new.setdefault(_first_position(node, partition), []).append(partition)
-    for where, group in new.items():
-        found |= {
-            each: Checkpoint(offset) for each, offset in node.services.broker.offsets(group, where).items()
-        }
+    for where, starting in new.items():
+        if isinstance(where, Group):
+            found |= _take_over(node, where.name, starting)
+        else:
+            found |= _checkpoints_at(node, where, starting)
     return found
 
 
@@ -67,7 +70,7 @@ def position_after_loss(node: NodeContext, partition: PartitionState) -> int:
     return earliest
 
 
-def _first_position(node: NodeContext, partition: Partition) -> Where:
+def _first_position(node: NodeContext, partition: Partition) -> Where | Group:
     view, prefix = node.services.control, control.ran_key(node.layout.stored_name, partition.topic)
     ran = {int(number): view.entries[prefix + number] for number in view.keys_under(prefix)}
     if partition.number in ran:
@@ -84,4 +87,53 @@ def _first_position(node: NodeContext, partition: Partition) -> Where:
     added_since = any(partition.number >= entry["partitions"] for entry in ran.values())
     if topic is None or topic.start == "earliest" or added_since:
         return "earliest"
+    if isinstance(topic.start, Group):
+        return topic.start
     return int(topic.start.timestamp() * 1000) if isinstance(topic.start, datetime) else "stable"
+
+
+def _checkpoints_at(
+    node: NodeContext, where: Where, starting: list[Partition]
+) -> dict[Partition, Checkpoint]:
+    return {
+        each: Checkpoint(offset) for each, offset in node.services.broker.offsets(starting, where).items()
+    }
+
+
+def _take_over(node: NodeContext, group: str, starting: list[Partition]) -> dict[Partition, Checkpoint]:
+    """Raises `NodeFailed` unless the group has read these partitions' topics, and has stopped."""
+    broker, topics = node.services.broker, sorted({partition.topic for partition in starting})
+    everything = partitions_of(topics, {**node.services.partition_counts, **broker.partition_counts(topics)})
+    commits = broker.committed(group, everything)
+    # A consumer that assigns itself its partitions is no member, and shows only by its commits.
+    if broker.has_members(group) or broker.committed(group, everything) != commits:
+        raise NodeFailed(
+            node.name,
+            f'it is to start where group "{group}" has stopped, but that group is still active; '
+            "stop its consumers, wait until they have left it, and start again",
+        )
+    for topic in topics:
+        if not any(partition.topic == topic for partition in commits):
+            raise NodeFailed(
+                node.name,
+                f'it is to start where group "{group}" has stopped, but that group has no offsets for topic '
+                f'"{topic}" (they expire); check its name, or give the topic another start=',
+            )
+    found = _checkpoints_at(node, "earliest", [each for each in starting if each not in commits])
+    for partition in found:
+        node.log.warning(
+            'node "%s" reads %s from its start, as group "%s" has no offset there',
+            node.name,
+            partition,
+            group,
+        )
+    return found | {each: _position_in(commits[each]) for each in starting if each in commits}
+
+
+def _position_in(commit: Commit) -> Checkpoint:
+    """A node's commit also says what it has settled beyond the offset. Its counts and state stay its own."""
+    try:
+        found = checkpoint.decode(*commit)
+    except ForeignMetadata:
+        return Checkpoint(commit.offset)
+    return Checkpoint(found.offset, found.span, found.unsettled, topic_id=found.topic_id)
