@@ -35,6 +35,7 @@ from streamproc.resilience.backoff import Backoff
 from streamproc.resilience.options import Breaker, ErrorLimits, ItemRetry, NodeRestart, NodeRetry, RateLimit
 from streamproc.resilience.policy import Failure, Policy
 from streamproc.telemetry.lineage import Lineage, LineageMismatch, LineageRecord
+from streamproc.topology.graph import Group
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Fallback, batch, step, whole_stream
 from streamproc.topology.streams import Stream
@@ -58,6 +59,7 @@ __all__ = [
     "Fallback",
     "Fenced",
     "Files",
+    "Group",
     "Http",
     "Incomplete",
     "ItemError",

@@ -15,7 +15,8 @@ from streamproc.fleet import open_fleet
 from streamproc.metadata import control
 from streamproc.metadata.counts import read_counts
 from streamproc.metadata.dead_letters import DeadLetter
-from streamproc.metadata.provision import partitions_of
+from streamproc.metadata.input_ends import found_ends
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
@@ -29,6 +30,7 @@ from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.graph import ERRORS, Graph, UserTopic
+from streamproc.topology.layout import START_GROUPS
 from streamproc.topology.node_plan import Edge
 from streamproc.topology.plan import Plan, make_plan, topic_codecs
 from streamproc.topology.state_specs import LookupSpec, Table
@@ -112,7 +114,9 @@ class Driver:
         """Do as the end of input does: close windows, fire event timers, and judge the suspects left."""
         for node in self._plan.layout.nodes:
             partitions = partitions_of(node.topics, self._services.partition_counts)
-            self._services.flushes.request(node.name, ends := self._broker.offsets(partitions, "end"))
+            ends = self._broker.offsets(partitions, "end")
+            ends |= found_ends(node, read_checkpoints(self._broker, node, partitions))
+            self._services.flushes.request(node.name, ends)
             self._services.input_ends.request(node.name, ends)
             self._settle()
             self._services.input_ends.withdraw(node.name)
@@ -220,6 +224,9 @@ class Driver:
         inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
         self._broker.create_topics([TopicSpec(topic, self._partitions, None, {}) for topic in inputs])
         self._broker.create_topics(taps.topics)
+        for node in layout.nodes:
+            for topic, group in node.details.get(START_GROUPS, {}).items():
+                self._broker.stand_in_for(group, topic)
 
     def _start(self) -> None:
         self._prepare()

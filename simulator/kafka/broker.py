@@ -53,6 +53,9 @@ class SimulatedBroker:
         found = self._cluster.group(group)
         return self._ask(lambda: {each: found.commits[each] for each in partitions if each in found.commits})
 
+    def has_members(self, group: str) -> bool:
+        return self._ask(lambda: bool(self._cluster.group(group).members))
+
     def purge(self, before: Mapping[Partition, int]) -> None:
         def purge() -> None:
             for partition, offset in before.items():

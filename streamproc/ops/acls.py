@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from streamproc.topology.layout import Layout
+from streamproc.topology.layout import START_GROUPS, Layout
 
 Resource = Literal["topic", "group", "transactional_id"]
 Role = Literal["worker", "operator"]
@@ -59,6 +59,8 @@ def _worker_needs(layout: Layout, create: Sequence[str]) -> Iterator[_Need]:
             yield "topic", node.dead_letter_topic, write
         for topic in node.user_topics:
             yield "topic", topic, ["Read", "DescribeConfigs"]
+        for group in node.details.get(START_GROUPS, {}).values():
+            yield "group", group, []
         if table := node.details.get("table"):
             yield "topic", table, ["Read"]
         for _, topic in node.outputs:

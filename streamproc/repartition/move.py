@@ -32,7 +32,7 @@ from streamproc.repartition.standing import Standing
 from streamproc.repartition.state import ChangelogWriter, OnProgress
 from streamproc.topology.entry_keys import is_tally, key_reader
 from streamproc.topology.generations import Generation, with_generations
-from streamproc.topology.layout import TABLE_JOIN, WINDOWED, NodeLayout, can_use_state, own_topic
+from streamproc.topology.layout import END_TIMES, TABLE_JOIN, WINDOWED, NodeLayout, can_use_state, own_topic
 from streamproc.topology.plan import Plan
 
 MOST_PARTITIONS: Final = 10_000
@@ -98,6 +98,11 @@ class Move:
             raise DefinitionError(
                 f'node "{node.name}" has never run at {self._broker.location}, so it has no state to move; '
                 "check --brokers or --data-dir"
+            )
+        if any(partition.topic in node.details.get(END_TIMES, ()) for partition in old.ends):
+            raise DefinitionError(
+                f'node "{node.name}" reads a topic with end=, and a move would take the records past that '
+                "along; run the backfill anew under another name"
             )
         problems = list(StateClasses(plan).obstacles(self._broker, steering, running=False))
         if deployed and deployed.id != fingerprint(plan.layout):

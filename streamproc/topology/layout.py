@@ -15,6 +15,8 @@ TABLE_JOIN: Final = "table_join"  # Which of a table join's nodes it is.
 GENERATION: Final = "generation"  # Of the topics of a node whose state has been moved.
 PLACES_FOR: Final = "places_for"  # That node, in the one which the move has put before it.
 PARTITIONED: Final = "partitioned"  # A sink with a writer for each partition.
+START_GROUPS: Final = "start_groups"  # By topic, for those with `start=Group(...)`.
+END_TIMES: Final = "end_times"  # By topic, for those with `end=`, in epoch milliseconds.
 
 WINDOWED: Final = ("aggregate", "join")
 

@@ -17,6 +17,7 @@ from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
 from streamproc.topology.layout import GENERATION, Layout, NodeLayout, own_topic
 from streamproc.topology.node_plan import Edge, Inlet, NodePlan
 from streamproc.topology.options import DEFAULTS, NodeKeywords, resilience_of
+from streamproc.topology.stateful import parameter_type
 from streamproc.topology.value_types import gets_typed_values, typed_readers
 
 
@@ -67,6 +68,8 @@ def _plan_node(graph: Graph, node: Node, context: RunContext) -> NodePlan:
                 )
         if node.steps:
             decoder(inlets[_in_topic(graph, node)].codec, node.steps[0].input_type)
+        for limit in resilience.rate_limits:
+            decoder(inlets[_in_topic(graph, node)].codec, parameter_type(limit.cost))
     except DefinitionError as error:
         problems += error.problems
     if problems:
@@ -181,6 +184,6 @@ def _layout(
         partitions=keywords.get("partitions"),
         steps=[step.name for step in node.steps],
         breaker=resilience.breaker.name if resilience.breaker else None,
-        details=node.details,
+        details={**node.details, **node.bounds},
         codec=codec_name(keywords["codec"]),
     )

@@ -76,6 +76,7 @@ class PartitionState(Generic[ItemT]):
         self.refused: dict[int, ItemError] = {}  # Items that fail in this way without running again.
         self.caught_up = False
         self.paused = False  # It holds too much, so no more is read.
+        self.ended = False  # It is read up to its topic's `end=`, and stays paused.
         self.stalled = False  # The backlog cannot move for now.
         self.committed: Commit | None = None  # Nothing runs before the first commit has counted this start.
         self.dropped = False  # Set once, so another thread may read it to end its work early.
