@@ -10,6 +10,7 @@ from streamproc.metadata import control
 from streamproc.metadata.control import ControlView, Entry
 from streamproc.metadata.counts import Counts, counts_in, read_all_checkpoints, timer_counts
 from streamproc.metadata.generations import outgrown
+from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.target import Target
@@ -48,6 +49,11 @@ class NodeStatus:
         return [item for report in self.reports.values() for item in report["waiting"]]
 
     @property
+    def waits_for_limits(self) -> list[str]:
+        limits = (each for report in self.reports.values() for each in report.get("rate_limits", {}).items())
+        return sorted({name for name, awaited in limits if awaited})
+
+    @property
     def notes(self) -> list[str]:
         """What an operator should know beyond the figures, the reason for a block and the waiting items."""
         notes = [note for report in self.reports.values() for note in report.get("notes", ())]
@@ -79,6 +85,7 @@ class NodeStatus:
             "waiting_retry": self.total("waiting_retry"),
             "suspects": self.total("suspects"),
             "waiting": self.waiting,
+            "waits_for_limits": self.waits_for_limits,
             "notes": self.notes,
             "last_late": self.last_late,
             "workers": self.reports,
@@ -114,7 +121,7 @@ class StatusReader:
         counts, nodes = counts_in(layout, checkpoints), []
         for node in layout.nodes:
             partitions = partitions_of(node.topics, sizes)
-            lag = _lag(broker, partitions, checkpoints[node.name]) if partitions else 0
+            lag = _lag(broker, node, partitions, checkpoints[node.name]) if partitions else 0
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             held = steering.why_held(node.stored_name) if steering else None
             held = outgrown(node, sizes) or held
@@ -143,9 +150,12 @@ def _report_of(node: NodeLayout, worker: Entry) -> Entry | None:
     return report
 
 
-def _lag(broker: Broker, partitions: list[Partition], checkpoints: Mapping[Partition, Checkpoint]) -> int:
+def _lag(
+    broker: Broker, node: NodeLayout, partitions: list[Partition], checkpoints: Mapping[Partition, Checkpoint]
+) -> int:
     """Offsets still to settle. Like Kafka's own figure, it counts unread transaction markers too."""
     unread = [partition for partition in partitions if partition not in checkpoints]
     done = broker.offsets(unread, "earliest") if unread else {}
     done |= {at: each.offset + each.span - len(each.unsettled) for at, each in checkpoints.items()}
-    return sum(max(0, end - done[at]) for at, end in broker.offsets(partitions, "end").items())
+    ends = broker.offsets(partitions, "end") | found_ends(node, checkpoints)
+    return sum(max(0, end - done[at]) for at, end in ends.items())

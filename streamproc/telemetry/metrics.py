@@ -35,6 +35,7 @@ class Metric(_Definition, Enum):
     SUSPECTS = "streamproc.suspects", "gauge", "{item}", "Items out of retries, and not yet known to be bad."
     BLOCKED = "streamproc.blocked", "gauge", "", "1 while the node can start nothing, for any reason."
     BREAKER_STATE = "streamproc.breaker.state", "gauge", "", "1 for the state that the node's breaker is in."
+    LIMIT_WAITING = "streamproc.rate_limit.waiting", "gauge", "", "1 for the limit that the node waits for."
     WATERMARK = "streamproc.watermark", "gauge", "s", "The node's watermark, as Unix time."
     RESTORE = "streamproc.restore.progress", "gauge", "ratio", "How much state is restored, from 0 to 1."
     HALTED = "streamproc.halted", "gauge", "", "1 while an error limit has halted the topology."

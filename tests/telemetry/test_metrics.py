@@ -44,6 +44,7 @@ TOPOLOGY = """
         numbers.aggregate("sum", window=Tumbling(10), initial=int, fold=lambda total, n: total + n)
         numbers.deliver(
             "call", call, item_retry=ItemRetry(max_retries=9, backoff=Backoff.none()),
+            rate_limit=RateLimit(params["name"], calls=1000),
             breaker=Breaker(params["name"], when_open="pause", max_pause=None, open_duration=3600),
         )
         return app

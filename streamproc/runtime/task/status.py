@@ -30,6 +30,7 @@ class TaskStatus:
     report: Mapping[str, Any] = field(default_factory=dict)  # From `describe_node`.
     # For each partition: the committed offset, and the next to read.
     positions: Mapping[Partition, tuple[int, int]] = field(default_factory=dict)
+    ends: Mapping[Partition, int] = field(default_factory=dict)  # Of those that are read up to `end=`.
     purgeable: Mapping[Partition, int] = field(default_factory=dict)  # Our own topics, up to here.
     counts: Mapping[Outcome, int] = field(default_factory=dict)  # These are of this worker alone.
     retries: int = 0

@@ -175,6 +175,7 @@ class StreamTask(Processor):
             or all(each.supervisor.phase is Phase.RUNNING for each in self.processors),
             report=report,
             positions={each.id: (each.committed.offset, each.end) for each in partitions if each.committed},
+            ends={each.id: each.end for each in partitions if each.ended},
             purgeable=dict(self.member.read_for_good),
             counts=self._counts.totals,
             retries=self.retries,

@@ -62,6 +62,9 @@ def node_samples(
     elif metric is Metric.TIMERS:
         for name, count in status.report.get("timers", {}).items():
             yield Sample(count, labels | {"outcome": name})
+    elif metric is Metric.LIMIT_WAITING:
+        for name, awaited in status.report.get("rate_limits", {}).items():
+            yield Sample(int(awaited), labels | {"limit": name})
     elif metric is Metric.BREAKER_STATE and (current := status.breaker_state):
         for state in _BREAKER_STATES:
             yield Sample(int(state == current), labels | {"breaker": str(node.breaker), "state": state})
@@ -82,6 +85,6 @@ def _value(status: TaskStatus, metric: Metric, ends: Mapping[Partition, int]) ->
         case Metric.BLOCKED:
             return int(bool(status.report.get("blocked")))
         case Metric.LAG:
-            positions = status.positions.items()
+            positions, ends = status.positions.items(), {**ends, **status.ends}
             return sum(max(ends.get(each, 0), read) - committed for each, (committed, read) in positions)
     return status.report.get(_IN_THE_REPORT.get(metric, ""))
