@@ -79,6 +79,8 @@ def state_of(node: NodeStatus | None) -> tuple[str, str]:
         return ("halted", "bad") if node.held.startswith("halted") else ("paused", "warn")
     if node.blocked:
         return ("starting", "info") if node.blocked == "starting" else ("blocked", "warn")
+    if node.waits_for_limits:
+        return "rate limited", "info"
     return ("running", "good") if node.reports else ("no worker", "quiet")
 
 
