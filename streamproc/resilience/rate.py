@@ -106,10 +106,10 @@ class LeasedTokens:
         return None
 
     def _passed(self, first: float, now: float) -> int:
-        return math.floor((now - first) * self._rate) + 1
+        return max(math.floor((now - first) * self._rate) + 1, 0)
 
     def _use(self, lease: Lease, count: int) -> int:
-        count = max(min(count, lease.count), 0)
+        count = min(count, lease.count)
         lease.count -= count
         lease.first_due += count / self._rate
         lease.first_lapses += count / self._rate

@@ -34,3 +34,13 @@ def test_a_leased_token_can_be_used_from_when_it_is_due_until_it_lapses():
     tokens = LeasedTokens(rate=1)
     tokens.add(Lease(5, first_due=10, first_lapses=12))
     assert [tokens.take(9, now) for now in (9, 10, 13.5, 99)] == [0, 1, 2, 0]
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 30)), max_size=5), st.integers(0, 40))
+def test_the_level_of_leased_tokens_is_what_can_be_taken_whatever_is_still_to_come(leases, now):
+    tokens = LeasedTokens(rate=1)
+    for count, due in leases:
+        tokens.add(Lease(count, due, due + 10))
+    usable = sum(due + each <= now < due + each + 10 for count, due in leases for each in range(count))
+    assert (tokens.level(now), tokens.take(99, now), tokens.level(now)) == (usable, usable, 0)
