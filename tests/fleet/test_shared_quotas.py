@@ -1,5 +1,7 @@
 """Costs, debts and stops between workers, on a real Redis."""
 
+import json
+import subprocess
 import time
 
 import pytest
@@ -8,7 +10,9 @@ import redis
 from streamproc.fleet.quota import Quota
 from streamproc.model.clock import SystemClock
 from streamproc.resilience.settings import RateLimitSettings
+from tests.hazards.test_joining import RELEASE
 from tests.support.waiting import wait_until
+from tests.support.workers import ROOT
 
 RATE, BURST = 1000, 300
 
@@ -22,10 +26,19 @@ def take(quota, tokens):
 
 
 def lease_as_the_release_does(client, name):
-    """Its script reads only `next`, and writes only that and `format`. Returns when the token is due."""
-    due = max(float(client.hget(f"streamproc:rate:{name}", "next")), time.time())
-    client.hset(f"streamproc:rate:{name}", mapping={"format": 1, "next": due + 1 / RATE})
-    return due
+    """With its own script. Returns the seconds until the token is due."""
+    script = subprocess.check_output(["git", "-C", ROOT, "show", f"{RELEASE}:streamproc/fleet/rate.lua"])
+    request = {
+        "format": 1,
+        "worker": "old",
+        "lease": 3,
+        "interval": 1 / RATE,
+        "wanted": 1,
+        "batch": 1,
+        "oldest": 0,
+    }
+    keys = f"streamproc:rate:{name}", f"streamproc:rate-workers:{name}"
+    return json.loads(client.eval(script, len(keys), *keys, json.dumps(request)))["first_in"]
 
 
 @pytest.mark.parametrize("redis_is_up", [True, False])
@@ -83,7 +96,7 @@ def test_a_stop_reaches_every_worker_old_or_new_and_outlasts_a_restart_of_redis(
     private_redis.restart()
     with redis.Redis.from_url(private_redis.url) as client:
         wait_until(lambda: client.hget("streamproc:rate:api", "stopped"))
-        assert lease_as_the_release_does(client, "api") >= until
+        assert lease_as_the_release_does(client, "api") + time.time() >= until
         assert client.ttl("streamproc:rate:api") > 600
     newcomer = quota(join(private_redis.url), "api")
     assert newcomer.limiters["api"].stopped_until == pytest.approx(until, abs=5)

@@ -1,6 +1,7 @@
 """`end=` and `start=Group(...)`, in the driver and with real workers."""
 
 import json
+import runpy
 import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -191,3 +192,18 @@ def test_a_job_takes_over_from_a_plain_consumer_only_once_that_has_left(site):
     run = site.cli("run", file, "--until-done", "--json", params=params)
     assert (run.rows[0]["read"], f"reads {topic}[1] from its start" in run.stderr) == (13, True)
     assert {n: each.offset for n, each in site.topics.commits(params["group"], topic).items()} == {0: 7}
+
+
+def test_a_move_would_take_records_past_the_end_along_and_is_refused(embedded_site):
+    site = embedded_site
+    file = site.write("""
+        from datetime import UTC, datetime
+        from streamproc import Topology
+
+        app = Topology("t")
+        app.topic("in", end=datetime(2020, 1, 1, tzinfo=UTC)).deliver("work", lambda _: None, state=True)
+    """)
+    write(site.folder / ".streamproc", (b"1", b"k", 1000, None), (b"2", b"k", 0, None))
+    runpy.run_path(file)["app"].run(data_dir=site.folder / ".streamproc", until_done=True)
+    refused = site.cli("node", "repartition", file, "--node", "work", "--partitions", 2, status=2)
+    assert "reads a topic with end=" in refused.stderr

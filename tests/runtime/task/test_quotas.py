@@ -11,6 +11,7 @@ from streamproc import (
     DefinitionError,
     Fallback,
     ItemRetry,
+    Lineage,
     RateLimit,
     Record,
     State,
@@ -230,9 +231,13 @@ def test_any_mix_keeps_to_both_limits_and_to_each_keys_order(api, seed):
     call = batch(api, max_size=chance.choice([1, 3, 8]), max_wait=chance.choice([0, 2]))
     limits = [RateLimit("requests", calls=1, burst=3), tokens(chance.choice([5, 20]), burst=20)]
     steps = [int, call] if seed % 2 else [call]
-    app = one_node(*steps, rate_limit=limits, concurrency=chance.choice([1, 3]), **LETTERS)
+    app = Topology("t", chain=True, lineage=Lineage(sample_every=1) if seed % 3 else None, **LETTERS)
+    work = app.topic("in").transform("work", *steps, rate_limit=limits, concurrency=chance.choice([1, 3]))
+    work.transform("behind", int).to_topic("out")
     with Driver(app, clock=api.clock) as driver:
         driver.send("in", *records)
+        driver.advance(chance.randint(0, 10))
+        driver.crash()
         driver.advance(1000)
         good = [(each.key, each.value) for each in records if 0 < each.value <= 20]
         out = [(each.key, each.value) for each in driver.read("out")]
