@@ -1,13 +1,14 @@
 """What the runtime is told about the nodes that remember."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Final, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Final, Literal
 
 from streamproc.connectors.codecs import CodecLike
 from streamproc.model.clock import Duration
 from streamproc.topology.steps import Function, StepLike
 from streamproc.windows.aggregation import Aggregation
+from streamproc.windows.assigners import Tumbling
 from streamproc.windows.keyed import KeyedState
 from streamproc.windows.migration import Migrate
 from streamproc.windows.values import StateCodec
@@ -80,3 +81,23 @@ class LookupSpec:
     key: Function | None
     item_type: Any
     keeps_unmatched: bool
+
+
+@dataclass(frozen=True)
+class ParquetSpec:
+    needs_extra: ClassVar[tuple[str, str]] = ("pyarrow", "parquet")
+
+    location: str = field(repr=False)  # An absolute path, a URI that may hold keys, or one in `filesystem`.
+    filesystem: Any
+    schema: Any  # A `pyarrow.Schema`. `None` only if pyarrow is not installed.
+    item_type: Any  # What an `event_time=` gets.
+    window: Tumbling
+    max_bytes: int
+    max_wait_ms: int | None
+    compression: str
+
+    @property
+    def shown_location(self) -> str:
+        """Without a URI's keys and options."""
+        scheme, is_uri, rest = self.location.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if is_uri else self.location

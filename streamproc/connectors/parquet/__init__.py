@@ -1,0 +1,1 @@
+"""Writing Parquet files. Each module here imports pyarrow, so they are imported only where used."""
