@@ -1,4 +1,4 @@
-"""The source that reads CSV and JSON Lines files."""
+"""The source that reads CSV, JSON Lines and Parquet files."""
 
 import glob
 import logging
@@ -8,13 +8,13 @@ from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, get_args
 
 from streamproc.connectors.encoded import EncodedChunk
 from streamproc.connectors.protocols import Chunk, SourceContext
 from streamproc.connectors.reading.fields import Field, fields_of
 from streamproc.connectors.reading.header import is_delimiter
-from streamproc.connectors.reading.ingest import Format, Found, Layout, ingest, stamp_of
+from streamproc.connectors.reading.ingest import Format, Found, Layout, format_of, ingest, stamp_of
 from streamproc.connectors.reading.lines import FILE_ERRORS, Unfinished
 from streamproc.connectors.reading.resume import Changed
 from streamproc.connectors.reading.spelling import DecimalMark, Spelling
@@ -70,7 +70,7 @@ class Files:
     ) -> None:
         _require(isinstance(pattern, str | os.PathLike), "the pattern must be a path or a glob", pattern)
         _require(every is None or cron is None, "with every=, cron must be None", cron)
-        _require(format in (None, "csv", "jsonl"), 'format must be "csv" or "jsonl"', format)
+        _require(format in (None, *get_args(Format)), 'format must be "csv", "jsonl" or "parquet"', format)
         _require(decimal in (None, ".", ","), 'decimal must be "." or ","', decimal)
         _require(day_first in (None, True, False), "day_first must be True or False", day_first)
         _require(quoted in (None, True, False), "quoted must be True or False", quoted)
@@ -98,6 +98,8 @@ class Files:
         self._stable_for = seconds(stable_for, "stable_for")
         spelling = Spelling(decimal, day_first, two_digit_years_from, frozenset({"", *missing}))
         self._layout = Layout(format, encoding, delimiter, header_line, quoted, key, spelling, reread_changed)
+        if format_of(Path(self.pattern), self._layout) == "parquet":
+            self.needs_extra = ("pyarrow", "parquet")
 
     def __repr__(self) -> str:
         return f"Files({self.pattern!r})"
@@ -181,10 +183,11 @@ class Files:
                     for chunk, offset in chunks:
                         progress.known.update(chunk.position)
                         yield replace(chunk, progress=min(1, (passed + offset) / total))
-            except Unfinished:
+            except Unfinished as unfinished:
                 progress.resting[file] = progress.context.clock.now() + _PATIENCE
                 if progress.context.until_done:
-                    log.warning("%s ends within a row or without a line end; waiting a minute", file.name)
+                    why = str(unfinished) or "ends within a row or without a line end"
+                    log.warning("%s %s; waiting a minute", file.name, why)
             except FILE_ERRORS as error:
                 progress.context.report(f"cannot read {file.name}: {message_of(error)}")
             passed += file.stamp.size

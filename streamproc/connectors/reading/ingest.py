@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple
 
@@ -12,13 +13,19 @@ from streamproc.connectors.encoded import EncodedChunk, key_from, unreadable_row
 from streamproc.connectors.reading.fields import Field
 from streamproc.connectors.reading.header import find_header
 from streamproc.connectors.reading.lines import ARCHIVES, Lines, Unfinished, UnreadableFile, unpacked
-from streamproc.connectors.reading.resume import Entry, resume
+from streamproc.connectors.reading.resume import Changed, Entry, resume
 from streamproc.connectors.reading.rows import FileRow, Unreadable, csv_rows, jsonl_rows
 from streamproc.connectors.reading.spelling import Spelling
 from streamproc.model.records import Headers, Row
 
-Format = Literal["csv", "jsonl"]
-_FORMATS: Final[Mapping[str, Format]] = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+Format = Literal["csv", "jsonl", "parquet"]
+_FORMATS: Final[Mapping[str, Format]] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+}
 CHUNK_ROWS: Final = 2000
 CHUNK_BYTES: Final = 1 << 20
 
@@ -55,6 +62,11 @@ def stamp_of(path: Path) -> Stamp:
     return Stamp(status.st_size, status.st_mtime_ns)
 
 
+def format_of(path: Path, layout: Layout) -> Format | None:
+    inner = path.with_suffix("") if path.suffix.lower() in ARCHIVES else path
+    return layout.format or _FORMATS.get(inner.suffix.lower())
+
+
 def ingest(
     file: Found, entry: Entry | None, layout: Layout, fields: Sequence[Field], *, patient: bool
 ) -> Generator[tuple[EncodedChunk, int]]:
@@ -63,11 +75,13 @@ def ingest(
     If `patient`, a row that the file ends within is left, and `Unfinished` is raised after the others.
     """
     packed = file.path.suffix.lower() in ARCHIVES
-    form = layout.format or _FORMATS.get((file.path.with_suffix("") if packed else file.path).suffix.lower())
-    if form is None:
+    if (form := format_of(file.path, layout)) is None:
         raise UnreadableFile(
-            f'its name ends in none of {", ".join(_FORMATS)}; set Files(format="csv") or "jsonl"'
+            f'its name ends in none of {", ".join(_FORMATS)}; set Files(format="csv"), "jsonl" or "parquet"'
         )
+    if form == "parquet":
+        yield from _ingest_parquet(file, entry, layout.key, patient=patient)
+        return
     if packed:
         # An archive's checksum stands at its end, and no row of a damaged one may get out before that.
         with file.path.open("rb") as stored, unpacked(stored, file.path) as data:
@@ -105,6 +119,33 @@ def ingest(
                 yield EncodedChunk(batch, {file.name: reached}), stored.tell()
         if left:
             raise Unfinished
+
+
+def _ingest_parquet(
+    file: Found, entry: Entry | None, key: str | None, *, patient: bool
+) -> Generator[tuple[EncodedChunk, int]]:
+    if file.path.suffix.lower() in ARCHIVES:
+        raise UnreadableFile("a Parquet file cannot be read within an archive; unpack it")
+    if find_spec("pyarrow") is None:
+        raise UnreadableFile("Parquet needs pyarrow; run pip install 'streamproc[parquet]'")
+    from streamproc.connectors.reading.parquet import ParquetRows, checksum_of
+
+    with file.path.open("rb") as stored:
+        checksum = yield from checksum_of(stored, (EncodedChunk(), 0), patient=patient)
+        count = entry["rows"] if entry else 0
+        if entry and count and entry["checksum"] != checksum:
+            raise Changed(
+                f"{count:,} of its rows were ingested, and it has changed since; "
+                "to ingest it from the start, rename it or set Files(reread_changed=True)"
+            )
+        source = ParquetRows(stored)
+        rows, more = source.after(count), True
+        while more:
+            batch, more = _batch(rows, file.name, key)
+            count += len(batch)
+            stamp = None if more else list(file.stamp)
+            reached = {"rows": count, "line": count, "checksum": checksum, "done": stamp}
+            yield EncodedChunk(batch, {file.name: reached}), file.stamp.size * count // (source.total or 1)
 
 
 @contextmanager
