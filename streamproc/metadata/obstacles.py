@@ -7,7 +7,7 @@ from streamproc.metadata import control
 from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
 from streamproc.metadata.holdings import in_words, remembers, unread
-from streamproc.topology.layout import TABLE_JOIN, NodeLayout, can_use_state
+from streamproc.topology.layout import PARQUET_SHAPE, TABLE_JOIN, NodeLayout, can_use_state
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 
@@ -136,6 +136,8 @@ def _state_shape(node: NodeLayout) -> str:
     """Equal for nodes that can use each other's state."""
     if TABLE_JOIN in node.details:
         return node.shape_of_table_join
+    if node.kind == "parquet":
+        return PARQUET_SHAPE
     if window := node.details.get("window"):
         return f"{'an' if node.kind == 'aggregate' else 'a'} {node.kind} by {window}"
     if node.stateful:

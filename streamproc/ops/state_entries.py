@@ -103,6 +103,11 @@ def _kind_of(node: NodePlan) -> _Kind:
 def require_state(node: NodeLayout) -> None:
     if table := node.details.get("table"):
         raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
+    if node.kind == "parquet":
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state by key, only rows on their way to Parquet files; '
+            "`run --until-done --flush` writes them out"
+        )
     if not node.stateful:
         raise DefinitionError(
             f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'

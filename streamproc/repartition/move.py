@@ -32,7 +32,15 @@ from streamproc.repartition.standing import Standing
 from streamproc.repartition.state import ChangelogWriter, OnProgress
 from streamproc.topology.entry_keys import is_tally, key_reader
 from streamproc.topology.generations import Generation, with_generations
-from streamproc.topology.layout import END_TIMES, TABLE_JOIN, WINDOWED, NodeLayout, can_use_state, own_topic
+from streamproc.topology.layout import (
+    END_TIMES,
+    PARQUET_SHAPE,
+    TABLE_JOIN,
+    WINDOWED,
+    NodeLayout,
+    can_use_state,
+    own_topic,
+)
 from streamproc.topology.plan import Plan
 
 MOST_PARTITIONS: Final = 10_000
@@ -311,4 +319,6 @@ def _shape_of(node: NodeLayout) -> str:
     """As the node's operator names its kind of state."""
     if TABLE_JOIN in node.details:
         return node.shape_of_table_join
+    if node.kind == "parquet":
+        return PARQUET_SHAPE
     return f"{node.kind} over {node.details['window']}" if node.kind in WINDOWED else node.shape_of_steps

@@ -92,6 +92,10 @@ def _operator(node: NodeContext, task: TaskState, observer: Observer | None) -> 
         from streamproc.runtime.sinks.operator import SinkWriter
 
         return SinkWriter(node, task)
+    if node.kind == "parquet":
+        from streamproc.runtime.state.parquet.operator import ParquetOperator
+
+        return ParquetOperator(node, task)
     if node.plan.node.stateful or node.kind == "lookup":
         return _stateful(node, task, observer)
     if not steps:

@@ -38,6 +38,13 @@ class Metric(_Definition, Enum):
     LIMIT_WAITING = "streamproc.rate_limit.waiting", "gauge", "", "1 for the limit that the node waits for."
     WATERMARK = "streamproc.watermark", "gauge", "s", "The node's watermark, as Unix time."
     RESTORE = "streamproc.restore.progress", "gauge", "ratio", "How much state is restored, from 0 to 1."
+    FILES = "streamproc.files.published", "counter", "{file}", "Parquet files that have reached the store."
+    FILES_WAITING = (
+        "streamproc.files.waiting",
+        "gauge",
+        "{file}",
+        "Closed Parquet files not yet in the store.",
+    )
     HALTED = "streamproc.halted", "gauge", "", "1 while an error limit has halted the topology."
     MEMORY = "streamproc.memory", "gauge", "By", "The worker's resident memory."
     DISK_FREE = "streamproc.disk.free", "gauge", "By", "Free space on the fullest disk that it writes to."

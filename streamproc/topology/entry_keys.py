@@ -6,7 +6,7 @@ from typing import Final
 
 from streamproc.topology.layout import TABLE_JOIN
 from streamproc.topology.node_plan import NodePlan
-from streamproc.topology.state_specs import AggregateSpec, StateSpec
+from streamproc.topology.state_specs import AggregateSpec, ParquetSpec, StateSpec
 from streamproc.windows.assigners import Session
 from streamproc.windows.joins import Join
 from streamproc.windows.layout import (
@@ -43,6 +43,8 @@ def key_reader(node: NodePlan) -> KeyReader:
             return _of_sessions if isinstance(spec.logic.window, Session) else _of_aggregate
         case Join():
             return _of_window_join
+        case ParquetSpec():
+            return _of_file
     if part := node.layout.details.get(TABLE_JOIN):
         return partial(_of_table_join, part == "match")
     return _of_interval_join
@@ -71,6 +73,11 @@ def _of_aggregate(entry: bytes) -> bytes | None:
 
 def _of_sessions(entry: bytes) -> bytes | None:
     return unpack_key(entry[1:]) if entry[:1] == SPELLING else _of_aggregate(entry)
+
+
+def _of_file(entry: bytes) -> bytes:
+    """A Parquet file may lie anywhere as long as it stays whole, so its id stands in for a key."""
+    return entry[AFTER_TIME if entry[:1] in _TIMED else 1 :][:16]
 
 
 def _of_window_join(entry: bytes) -> bytes:

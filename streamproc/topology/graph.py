@@ -18,7 +18,17 @@ from streamproc.windows.assigners import Awaited
 from streamproc.windows.event_time import EventTime
 
 Kind = Literal[
-    "source", "transform", "deliver", "route", "merge", "rekey", "aggregate", "join", "lookup", "sink"
+    "source",
+    "transform",
+    "deliver",
+    "route",
+    "merge",
+    "rekey",
+    "aggregate",
+    "join",
+    "lookup",
+    "sink",
+    "parquet",
 ]
 DeadLetters = bool | str | Callable[..., object] | None
 

@@ -19,6 +19,7 @@ START_GROUPS: Final = "start_groups"  # By topic, for those with `start=Group(..
 END_TIMES: Final = "end_times"  # By topic, for those with `end=`, in epoch milliseconds.
 
 WINDOWED: Final = ("aggregate", "join")
+PARQUET_SHAPE: Final = "a writer of Parquet files"  # Each file has its own window and schema.
 
 # Each can use the state of those before it.
 _SHAPES_OF_STEPS: Final = ("steps with state=", "steps with timers", 'steps with order="event_time"')
@@ -68,7 +69,7 @@ class NodeLayout:
     @property
     def keeps_time(self) -> bool:
         """Whether it has a watermark of its own, and so something that a flush may bring out."""
-        return self.kind in WINDOWED or TIMED in self.details
+        return self.kind in (*WINDOWED, "parquet") or TIMED in self.details
 
     @property
     def shape_of_steps(self) -> str:

@@ -15,6 +15,7 @@ from streamproc.topology import showing
 from streamproc.topology.graph import BRANCH, ERRORS, Graph, Input, Kind, Node, Port, TopicOutput, UserTopic
 from streamproc.topology.layout import PARTITIONED
 from streamproc.topology.options import NodeKeywords
+from streamproc.topology.parquet import ParquetMethods
 from streamproc.topology.state_specs import State
 from streamproc.topology.steps import Step, StepLike, as_step
 from streamproc.topology.table_join import TableJoinMethods
@@ -34,7 +35,7 @@ class Branches:
     otherwise: str | None
 
 
-class Stream(TableJoinMethods, Generic[T]):
+class Stream(TableJoinMethods, ParquetMethods, Generic[T]):
     """Values on their way from a topic or a node. It may feed any number of nodes."""
 
     def __init__(self, graph: Graph, origin: UserTopic | Port, value_type: Any = Any) -> None:

@@ -122,7 +122,7 @@ def _ports(node: Node) -> list[str]:
     if isinstance(spec := node.spec, Branches):
         ports = [BRANCH + name for name in dict.fromkeys([*spec.conditions, spec.otherwise]) if name]
     else:
-        ports = [] if node.kind == "deliver" else [MAIN]
+        ports = [] if node.kind in ("deliver", "parquet") else [MAIN]
     return [*ports, *([ERRORS] if node.error_fields else []), *([LATE] if node.stateful else [])]
 
 

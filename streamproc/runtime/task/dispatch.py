@@ -192,7 +192,7 @@ class Dispatcher:
                 self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
             elif fast and self._suits_a_batch(partition, message):
                 break
-            elif fast and partition.key_queues.queues and self._node.kind in WINDOWED:
+            elif fast and partition.key_queues.queues and self._node.kind in (*WINDOWED, "parquet"):
                 partition.stalled = True  # It could only queue, and then all after it would run one by one.
                 break
             elif schedule.enter(item, now):

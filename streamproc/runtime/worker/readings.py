@@ -19,6 +19,8 @@ _IN_THE_REPORT: Final = {
     Metric.SUSPECTS: "suspects",
     Metric.WATERMARK: "watermark",
     Metric.RESTORE: "restore_progress",
+    Metric.FILES: "files_published",
+    Metric.FILES_WAITING: "files_waiting",
 }
 
 
