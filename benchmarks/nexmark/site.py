@@ -18,6 +18,7 @@ DAY = 86_400
 class Site:
     app: Topology
     topic: str  # Of persons, auctions and bids, which `type` tells apart.
+    folder: str  # For files.
 
     def events(self) -> Stream[Row]:
         return self.app.topic(self.topic)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import duckdb
 import orjson
 import pytest
 
@@ -25,6 +26,16 @@ JOBS = [
 def send(site, events):
     records = ({"value": orjson.dumps(each), "partition": n % PARTITIONS} for n, each in enumerate(events))
     site.topics.produce_raw(site.topic("events"), records)
+
+
+def outputs(site, query):
+    if query != "q10":
+        return site.topics.values(site.topic(query))
+    files = [str(path) for path in (site.folder / site.topic(query)).rglob("*.parquet")]
+    filed = "FROM read_parquet(?, hive_partitioning = true, hive_types_autocast = false)"
+    rows = duckdb.execute(filed, [files]).to_arrow_table().to_pylist() if files else []
+    assert all(row["minute"].startswith(f"{row['hour']}:") for row in rows)
+    return rows
 
 
 def crash_on_the_way(site, arrivals, queries, is_under_way):
@@ -57,7 +68,7 @@ def test_queries_give_the_rows_of_their_sql_through_a_kill(site, arrivals, answe
     silent = queries.split(",")
 
     def all_have_written():
-        while silent and site.topics.read(site.topic(silent[-1])):
+        while silent and outputs(site, silent[-1]):
             silent.pop()
         return not silent
 
@@ -67,7 +78,7 @@ def test_queries_give_the_rows_of_their_sql_through_a_kill(site, arrivals, answe
     assert {node: row["late"] for node, row in counts.items() if row["late"]} == {}
     expected = [answers.to(query) for query in queries.split(",")]
     assert all(answer.rows for answer in expected)
-    differences = [answer.difference(site.topics.values(site.topic(answer.query))) for answer in expected]
+    differences = [answer.difference(outputs(site, answer.query)) for answer in expected]
     assert [each for each in differences if each] == []
 
 

@@ -1,4 +1,4 @@
-"""Each query is a function from the site to the stream of its rows."""
+"""Each query is a function from the site to the stream of its rows, but q10 writes files itself."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from benchmarks.nexmark.queries import daily, joins, rankings, sales, stateless,
 from benchmarks.nexmark.site import Row, Site
 from streamproc import Stream
 
-QUERIES: dict[str, Callable[[Site], Stream[Row]]] = {
+QUERIES: dict[str, Callable[[Site], Stream[Row] | None]] = {
     "q0": stateless.q0,
     "q1": stateless.q1,
     "q2": stateless.q2,

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
 from benchmarks.nexmark.site import Row, Site, select
-from streamproc import Stream
+from streamproc import Stream, Tumbling
 
 MILLI_EUROS_A_DOLLAR = 908
 CHANNEL_IDS = {"apple": "0", "google": "1", "facebook": "2", "baidu": "3"}
@@ -30,14 +30,13 @@ def q2(site: Site) -> Stream[Row]:
     )
 
 
-def q10(site: Site) -> Stream[Row]:
-    """Every bid, with the date and the minute by which Nexmark files it. They go to a topic, not to files."""
-
-    def label(bid: Row) -> Row:
-        at = _time_of(bid)
-        return {"date": f"{at:%Y-%m-%d}", "minute": f"{at:%H:%M}", **bid}
-
-    return site.events().transform("q10", _plain_bid, label)
+def q10(site: Site) -> None:
+    """Every bid, in files by the minute. Its date is its folder's."""
+    columns = {"minute": str, "auction": int, "bidder": int, "price": int, "ts": int, "extra": str}
+    bids = site.timed_events().transform(
+        "q10-bids", _plain_bid, lambda bid: {"minute": f"{_time_of(bid):%H:%M}", **bid}
+    )
+    bids.to_parquet("q10", site.folder, window=Tumbling(60), schema=columns)
 
 
 def q14(site: Site) -> Stream[Row]:
