@@ -56,7 +56,7 @@ def main(job: dict[str, Any]) -> None:
         write(window)
     for writer in writers.values():
         writer.close()
-    consumer.commit(asynchronous=False)
+    consumer.commit(offsets=consumer.position(consumer.assignment()), asynchronous=False)
     consumer.close()
 
 

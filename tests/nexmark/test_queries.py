@@ -33,7 +33,7 @@ def outputs(site, query):
         return site.topics.values(site.topic(query))
     files = [str(path) for path in (site.folder / site.topic(query)).rglob("*.parquet")]
     filed = "FROM read_parquet(?, hive_partitioning = true, hive_types_autocast = false)"
-    rows = duckdb.execute(filed, [files]).to_arrow_table().to_pylist() if files else []
+    rows = duckdb.sql(filed, params=[files]).to_arrow_table().to_pylist() if files else []
     assert all(row["minute"].startswith(f"{row['hour']}:") for row in rows)
     return rows
 

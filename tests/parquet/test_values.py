@@ -13,6 +13,9 @@ import pytest
 from pydantic import BaseModel, Field, NaiveDatetime, computed_field
 
 from streamproc import DefinitionError, Files, Joined, Topology
+from streamproc.connectors.codecs import JSON
+from streamproc.connectors.parquet.cells import cell_of
+from streamproc.connectors.parquet.flat_json import FlatJson
 from streamproc.connectors.parquet.rows import Rows
 from streamproc.connectors.parquet.schema import schema_of
 from streamproc.testing import Driver
@@ -193,3 +196,51 @@ def test_the_error_hop_says_which_fields_did_not_fit_and_numbers_keep_their_digi
     assert query(lake, 'id, sum, "at"::text') == [
         (1, Decimal("1234567890.123456789012345678"), "2024-01-01 00:00:00.123456789")
     ]
+
+
+@pytest.mark.parametrize("kind", [pa.int64(), pa.uint64(), pa.float64(), pa.list_(pa.float64())], ids=str)
+def test_an_integer_past_64_bits_is_not_rounded_into_a_column(lake, kind):
+    app = Topology("t")
+    app.topic("in").to_parquet("lake", lake, schema={"a": kind}, on_item_failure="skip")
+    numbers = [2**64 + 1, -(2**63) - 1, 1]
+    with Driver(app) as driver:
+        driver.send("in", *({"a": [each] if pa.types.is_list(kind) else each} for each in numbers))
+        assert (driver.counts("lake")["processed"], driver.counts("lake")["skipped"]) == (1, 2)
+
+
+CELLS = rb"""
+    null true 0 -0 1 -1 300 01 1.0 1.5 1e2 0.1 -0.0 1e400 5e-324 0.30000000000000004 9007199254740993
+    9223372036854775808 18446744073709551617 NaN Infinity -Inf 0x10 tru "" "1" "NaN" "true" "\u00e9\u0000"
+    "\ud800" "\udc00" "\ud83d\ude00" "\x" [] [1] {} "2024-01-01" "2024-01-01T10:00:00" "2024-01-01T10Z"
+    "2024-01-01T10:00:00.123456+02:00" "2024-01-01T10:00:00.1234567Z" "2024-02-30T10:00:00Z" 1,"a":2 1,"b":2
+    "2024-01-01T24:00:00Z" "2024-01-01T23:59:60Z"
+""".split()
+RECORDS = [b'{"a":%s}' % cell for cell in (*CELLS, b'"\xff"', b'"\t"')] + [
+    b"{}",
+    b"null",
+    b"[]",
+    b" ",
+    b"{}{}",
+]
+
+
+@pytest.mark.parametrize("nullable", [False, True])
+@pytest.mark.parametrize(
+    "kind",
+    [pa.int64(), pa.uint8(), pa.float64(), pa.bool_(), pa.string(), UTC_US, pa.timestamp("us")],
+    ids=str,
+)
+def test_the_fast_paths_give_what_the_check_of_each_value_does_or_nothing(kind, nullable):
+    schema = pa.schema([pa.field("a", kind, nullable)])
+    flat, taken, cell = FlatJson(schema), 0, cell_of(schema.field("a"), "a")
+    assert FlatJson.suits(schema)
+    for record in RECORDS:
+        if (quick := flat.batch([record])) is not None:
+            taken += 1
+            value = JSON.decode(record)
+            careful, errors = Rows(schema).batch([value])
+            assert not errors and quick.equals(careful), record
+            assert quick["a"].equals(pa.array([cell(value.get("a"))], kind)), record
+    assert taken
+    for split in [b"{}{}", b" "], [b'{}{"a":', b"null}"], [b'{}\n{"a"', b":null}"], [b'{}{"a":"}', b'{"}']:
+        assert flat.batch(split) is None

@@ -159,7 +159,7 @@ def _number(value: Any) -> Any:
 
 def _whole(bounds: range, value: Any) -> int:
     if isinstance(_number(value), float) and (type(value) is Numeral or abs(value) >= 2**53):
-        raise ValueError("it is a float, and may have been rounded")
+        raise ValueError("it is out of range, or a float that may have been rounded")
     if (whole := int(value)) != value:
         raise ValueError("it has a fraction")
     if whole not in bounds:

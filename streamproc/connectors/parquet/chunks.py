@@ -1,6 +1,7 @@
 """Rows as they wait in state: Arrow's IPC message of a record batch, after its length, compressed."""
 
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 import pyarrow as pa
@@ -26,6 +27,13 @@ def packed(batch: pa.RecordBatch, most_bytes: int) -> Iterator[Chunk]:
         return
     message = batch.serialize()
     yield Chunk(message.size.to_bytes(_LENGTH_BYTES) + pa.compress(message, "zstd").to_pybytes(), rows, size)
+
+
+def taken(batch: pa.RecordBatch, indexes: Sequence[int]) -> pa.RecordBatch:
+    """With a list, `take` would import pandas where that is installed, which takes half a second."""
+    return batch.take(
+        pa.Array.from_buffers(pa.int64(), len(indexes), [None, pa.py_buffer(array("q", indexes))])
+    )
 
 
 def schema_from(stored: bytes) -> pa.Schema:

@@ -1,7 +1,7 @@
 """Many rows as one Arrow record batch, a column at a time, and what is wrong with those that do not fit."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from operator import itemgetter
 from types import NoneType
@@ -59,7 +59,11 @@ class Rows:
         self._columns = [_Column(field) for field in schema]
         self._names = frozenset(schema.names)
         # Whether a number in JSON has to be read with every digit, and not as a float.
-        self.needs_digits = any(map(_keeps_digits, schema))
+        self.needs_digits = any(map(_keeps_digits, _within(schema)))
+        # Without floats, an integer that a quick parser has rounded fits no column anyway.
+        self.takes_rounded = self.needs_digits or any(
+            types.is_floating(each.type) for each in _within(schema)
+        )
 
     def batch(self, values: Sequence[Any]) -> tuple[pa.RecordBatch, dict[int, Exception]]:
         """It has a row for each value. Those whose indexes have an error must not be written."""
@@ -101,6 +105,10 @@ def _as_one(errors: list[Exception]) -> Exception:
 
 def _keeps_digits(field: pa.Field) -> bool:
     kind = field.type
-    if types.is_decimal(kind) or types.is_duration(kind) or field.metadata == JSON_TEXT:
-        return True
-    return any(_keeps_digits(kind.field(index)) for index in range(kind.num_fields))
+    return bool(types.is_decimal(kind) or types.is_duration(kind) or field.metadata == JSON_TEXT)
+
+
+def _within(fields: Iterable[pa.Field]) -> Iterator[pa.Field]:
+    for field in fields:
+        yield field
+        yield from _within(map(field.type.field, range(field.type.num_fields)))

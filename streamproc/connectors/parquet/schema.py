@@ -57,7 +57,7 @@ def schema_of(declared: Any) -> pa.Schema:
         )
     cell_of(pa.field("", pa.struct(schema)), "")
     try:
-        pq.write_table(schema.empty_table(), pa.BufferOutputStream())
+        pq.ParquetWriter(pa.BufferOutputStream(), schema).close()
     except pa.ArrowException as error:
         raise DefinitionError(f"Parquet cannot hold its columns: {message_of(error)}") from None
     return schema

@@ -56,7 +56,8 @@ def _reading(kind: pa.DataType) -> tuple[pa.DataType, Convert | None]:
     """
     if isinstance(kind, pa.BaseExtensionType):
         plain, convert = _reading(kind.storage_type)
-        return plain, {"arrow.uuid": _uuid, "arrow.json": _from_json}.get(kind.extension_name, convert)
+        known: dict[str, Convert] = {"arrow.uuid": _uuid, "arrow.json": _from_json}
+        return plain, known.get(kind.extension_name, convert)
     if types.is_dictionary(kind):
         return _reading(kind.value_type)
     if types.is_struct(kind):

@@ -12,8 +12,10 @@ from typing import Any, Final, cast
 
 import pyarrow as pa
 
+from streamproc.connectors.codecs import JSON
 from streamproc.connectors.encoded import unreadable_error
-from streamproc.connectors.parquet.chunks import Chunk, packed
+from streamproc.connectors.parquet.chunks import Chunk, packed, taken
+from streamproc.connectors.parquet.flat_json import FlatJson
 from streamproc.connectors.parquet.rows import Rows
 from streamproc.connectors.typed import for_values, is_typed
 from streamproc.model.envelope import ENVELOPE, is_watermark
@@ -49,6 +51,7 @@ class _Decoded:
     values: list[Any]
     times: list[int]  # ...and its event time.
     failures: dict[int, tuple[BaseException, str]] = field(default_factory=dict)  # By place.
+    rows: pa.RecordBatch | None = None  # In place of `values`, if all fit.
 
 
 class ParquetOperator(Operator, KeepsTime):
@@ -69,6 +72,9 @@ class ParquetOperator(Operator, KeepsTime):
         self._typed = (
             inlets.decoders_beside(timing.item_type) if extracts and is_typed(timing.item_type) else {}
         )
+        is_json = all(each.codec is JSON for each in node.plan.inlets.values())
+        flat = is_json and not extracts and FlatJson.suits(self._spec.schema)
+        self._flat = FlatJson(self._spec.schema) if flat else None
         self._length = _LONGEST  # Of the next batch. What follows a failure that ends one was done in vain.
         manager = StateManager(node, task, PARQUET_SHAPE)
         self._timekeeper = Timekeeper(node, task, manager, self)
@@ -122,6 +128,8 @@ class ParquetOperator(Operator, KeepsTime):
         self, partition: PartitionState, messages: Sequence[Message]
     ) -> tuple[_Decoded, pa.RecordBatch]:
         decoded = self._decode_all(partition, messages) or self._decode_each(partition, messages)
+        if decoded.rows is not None:
+            return decoded, decoded.rows
         rows, errors = self._rows.batch(decoded.values)
         for index, error in errors.items():
             decoded.failures[decoded.places[index]] = error, "write"
@@ -137,13 +145,16 @@ class ParquetOperator(Operator, KeepsTime):
         stamper, datas = self._stampers[topic], cast("list[bytes]", list(map(kind.value, messages)))
         with suppress(BaseException):  # It is met again, with its record.
             if all(datas):
-                values = list(map(for_values(self._decoders[topic], datas), datas))
+                values, rows = [], self._flat.batch(datas) if self._flat else None
+                if rows is None:
+                    decode = for_values(self._decoders[topic], datas if self._rows.takes_rounded else ())
+                    values = list(map(decode, datas))
                 times = [stamp[1] for stamp in map(kind.timestamp, messages)]
                 if stamper.rules.extractor:
                     times = list(map(stamper.time_of, values, datas, times))
                 stamper.check(min(times))
                 stamper.check(max(times))
-                return _Decoded(len(messages), range(len(messages)), values, times)
+                return _Decoded(len(messages), range(len(messages)), values, times, rows=rows)
         return None
 
     def _decode_each(self, partition: PartitionState, messages: Sequence[Message]) -> _Decoded:
@@ -195,7 +206,7 @@ class ParquetOperator(Operator, KeepsTime):
         else:
             good = [index for index, place in enumerate(places) if place < count and place not in settled]
             places, times = [places[index] for index in good], [times[index] for index in good]
-            rows, results = rows.take(pa.array(good, pa.int32())), [FILTERED] * count
+            rows, results = taken(rows, good), [FILTERED] * count
             for place, result in (dict.fromkeys(places, PROCESSED) | settled).items():
                 results[place] = result
         if times:
@@ -216,7 +227,9 @@ class ParquetOperator(Operator, KeepsTime):
         windows: defaultdict[int, list[int]] = defaultdict(list)
         for index, time in enumerate(times):
             windows[time - time % size].append(index)
-        return [(start, chunk) for start, each in windows.items() for chunk in packed(rows.take(each), most)]
+        return [
+            (start, chunk) for start, each in windows.items() for chunk in packed(taken(rows, each), most)
+        ]
 
     def _apply(self, number: int, chunks: list[tuple[int, Chunk]], offset: int, mover: Mover | None) -> None:
         files, now = self._publisher.files[number], int(self._node.clock.now() * 1000)
