@@ -10,6 +10,7 @@ import duckdb
 import orjson
 
 from benchmarks.harness import PROGRAMS, Bench, Figures, Target, WrongOutput, per_record
+from benchmarks.state_memory import BOUND_MB
 from benchmarks.w1 import KEYS, PARTITIONS, RECORDS
 from streamproc.broker.kafka.config import consumer_settings
 
@@ -75,4 +76,6 @@ def measure(bench: Bench) -> Iterator[Target]:
     for records in SMALL_WINDOW, 10 * SMALL_WINDOW:
         peaks.append((work := Orders(bench, records, windows=1)).streamproc()["MB"])
         print(f"  {work.records:,} rows in one window: {peaks[-1]:,.0f} MB", flush=True)
-    yield Target("Parquet, memory with ten times the window", peaks[1] / peaks[0], at_most=1.2)
+    # Between the two, the state's caches fill.
+    yield Target("Parquet, MB with the larger window", peaks[1], at_most=BOUND_MB)
+    yield Target("Parquet, memory with ten times the window", peaks[1] / peaks[0])
