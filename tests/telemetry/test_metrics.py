@@ -47,6 +47,7 @@ TOPOLOGY = """
             rate_limit=RateLimit(params["name"], calls=1000),
             breaker=Breaker(params["name"], when_open="pause", max_pause=None, open_duration=3600),
         )
+        app.topic(params["name"] + "-rows").to_parquet("lake", "lake", schema={"n": int}, max_wait=0.1)
         return app
 """
 
@@ -61,9 +62,11 @@ def site(brokers, tmp_path_factory):
 def port(site):
     port = free_port()
     site.topics.produce(site.topics.create(site.topic("in")), range(100), key="k")
+    site.topics.produce(site.topics.create(site.topic("rows")), [{"n": 1}])
     site.start(site.write(TOPOLOGY), "--http", port)
     wait_for_status(port, "/readyz", 200)
-    wait_until(lambda: metric(port, "streamproc_items_total") == 300, 90, "all items")
+    wait_until(lambda: metric(port, "streamproc_items_total") == 301, 90, "all items")
+    wait_until(lambda: metric(port, "streamproc_files_published_total") == 1, 60, "the file")
     wait_until(lambda: metric(port, "streamproc_blocked", node="call"), 60, "the breaker")
     wait_until(lambda: metric(port, "streamproc_watermark_seconds", node="sum") == 99, 60, "the watermark")
     return port
