@@ -31,6 +31,9 @@ class SimulatedBroker:
     def create_topics(self, specs: Collection[TopicSpec]) -> None:
         self._ask(lambda: list(map(self._cluster.create, specs)))
 
+    def add_partitions(self, counts: Mapping[str, int]) -> None:
+        self._ask(lambda: [self._cluster.grow(*each) for each in sorted(counts.items())])
+
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         limits = self._cluster.record_limits
         return self._ask(lambda: {name: limits[name] for name in sorted(topics) if name in limits})

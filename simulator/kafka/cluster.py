@@ -52,6 +52,11 @@ class Cluster:
             limit = int(spec.config.get("max.message.bytes", DEFAULT_MAX_MESSAGE_BYTES))
             self.record_limits[spec.name] = limit - RECORD_OVERHEAD
 
+    def grow(self, topic: str, partitions: int) -> int:
+        logs = self.topics[topic]
+        logs += [Log() for _ in range(partitions - len(logs))]
+        return len(logs)
+
     def log(self, partition: Partition) -> Log:
         return self.topics[partition.topic][partition.number]
 

@@ -171,6 +171,9 @@ class Broker(Protocol):
         a warning if no data depends on it, and else raises `BrokerError`.
         """
 
+    def add_partitions(self, counts: Mapping[str, int]) -> None:
+        """Grow the topics to these counts, unless they have that many. Called as a worker starts."""
+
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         """The largest `record_size` that each topic and our producer are sure to take.
 

@@ -11,7 +11,7 @@ from streamproc.topology.layout import START_GROUPS, Layout
 Resource = Literal["topic", "group", "transactional_id"]
 Role = Literal["worker", "operator"]
 
-_OPERATIONS: Final = ("Read", "Write", "Create", "Delete", "Describe", "DescribeConfigs")
+_OPERATIONS: Final = ("Read", "Write", "Create", "Delete", "Alter", "Describe", "DescribeConfigs")
 # Never joined. Without Describe, the client's questions about it would fill the broker's log of denials.
 _READER_GROUP: Final = "streamproc.reader"
 
@@ -53,6 +53,8 @@ def _worker_needs(layout: Layout, create: Sequence[str]) -> Iterator[_Need]:
         if layout.guarantee == "exactly_once":
             yield "transactional_id", f"{node.group}.", ["Write"]
         yield "topic", node.in_topic, own
+        if node.holds and create:  # To widen it, if the node has run without hold.
+            yield "topic", node.in_topic, ["Alter"]
         if node.has_changelog:
             yield "topic", node.changelog_topic, own
         if node.dead_letter_topic:

@@ -19,6 +19,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
+    NewPartitions,
     NewTopic,
     OffsetSpec,
     ResourceType,
@@ -115,6 +116,21 @@ class KafkaBroker:
                 raise self._watch.explain(KafkaError(KafkaError._TIMED_OUT), "see the topics just created")
             time.sleep(0.01)
         # A leader answers this only once it has opened its log.
+        self.offsets([Partition(name, n) for name, count in counts.items() for n in range(count)], "end")
+
+    def add_partitions(self, counts: Mapping[str, int]) -> None:
+        def grow(names: list[str], **wait: float) -> Mapping[str, Future[Any]]:
+            return self._admin.create_partitions(
+                [NewPartitions(name, counts[name]) for name in names], **wait
+            )
+
+        # Kafka says INVALID_PARTITIONS if another worker has just done it.
+        self._ask(counts, grow, "add partitions to", "Alter", ignore=[KafkaError.INVALID_PARTITIONS])
+        deadline = time.monotonic() + self._patience
+        while any(count < counts[name] for name, count in self.partition_counts(counts).items()):
+            if time.monotonic() > deadline:
+                raise self._watch.explain(KafkaError(KafkaError._TIMED_OUT), "see the partitions just added")
+            time.sleep(0.01)
         self.offsets([Partition(name, n) for name, count in counts.items() for n in range(count)], "end")
 
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:

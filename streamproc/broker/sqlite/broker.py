@@ -49,6 +49,15 @@ class SqliteBroker:
                         [(spec.name, number) for number in range(spec.partitions)],
                     )
 
+    def add_partitions(self, counts: Mapping[str, int]) -> None:
+        with self._database.writing() as sql:
+            for name, count in counts.items():
+                sql.execute("UPDATE topics SET partitions = max(partitions, ?) WHERE name = ?", (count, name))
+                sql.executemany(
+                    "INSERT OR IGNORE INTO partitions (topic, number) VALUES (?, ?)",
+                    [(name, number) for number in range(count)],
+                )
+
     def max_record_bytes(self, topics: Collection[str]) -> dict[str, int]:
         return {name: topic.max_record_bytes for name, topic in self._find(topics).items()}
 
