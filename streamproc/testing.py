@@ -17,9 +17,12 @@ from streamproc.metadata.counts import read_counts
 from streamproc.metadata.dead_letters import DeadLetter
 from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of, read_checkpoints
+from streamproc.metadata.held_keys import release_row
+from streamproc.metadata.holdings import hold_figures
 from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
+from streamproc.model.identity import stored_ordinal
 from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
 from streamproc.ops.state_entries import StateReader
 from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
@@ -31,7 +34,7 @@ from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
 from streamproc.topology.graph import ERRORS, Graph, UserTopic
 from streamproc.topology.layout import START_GROUPS
-from streamproc.topology.node_plan import Edge
+from streamproc.topology.node_plan import Edge, NodePlan
 from streamproc.topology.plan import Plan, make_plan, topic_codecs
 from streamproc.topology.state_specs import LookupSpec, Table
 from streamproc.topology.streams import Stream
@@ -85,6 +88,7 @@ class Driver:
         self._fleet = open_fleet(None, None)
         self._producer = self._broker.producer(None)
         self._tasks: list[_Task] = []
+        self._resolved: set[tuple[str, str, int]] = set()
         self._load(app._graph, taps)
         self._start()
 
@@ -159,6 +163,25 @@ class Driver:
         letters = map(DeadLetter.from_message, self._messages(topic) if topic else ())
         return [letter for letter in letters if letter and letter.node == layout.stored_name]
 
+    def retry(self, letter: DeadLetter, value: Any = CARRIED) -> None:
+        """Do as `streamproc dlq retry` does, with a corrected value if one is given. Bytes go as they are."""
+        corrected = None
+        if value is not CARRIED:
+            node = self._node_of(letter)
+            inlet = node.inlets.get(letter.origin.topic) or node.inlets[node.layout.in_topic]
+            codec = JSON if "due" in letter.envelope else inlet.codec
+            corrected = value if isinstance(value, bytes) else codec.encode(value)
+        self._resolve(letter, letter.retry_row(corrected))
+
+    def cancel(self, letter: DeadLetter) -> None:
+        """Do as `streamproc dlq cancel` does. If the letter holds a key, that releases it."""
+        self._resolve(letter, release_row(letter) if self._node_of(letter).layout.holds else None)
+
+    def held(self, node: str) -> dict[str, int]:
+        """The node's committed `held_keys` and `parked`, as `status` gives them."""
+        figures = hold_figures(self._broker, self._plan.layout.node(node))
+        return {"held_keys": figures.held_keys, "parked": figures.parked}
+
     def counts(self, node: str) -> dict[str, int]:
         """The node's committed accounting, with the names that `status` uses."""
         counts = read_counts(self._broker, self._plan.layout)[self._plan.layout.node(node).name]
@@ -216,6 +239,21 @@ class Driver:
 
     def close(self) -> None:
         self._end(commit=True)
+
+    def _node_of(self, letter: DeadLetter) -> NodePlan:
+        names = {node.stored_name: node.name for node in self._plan.layout.nodes}
+        return self._plan.nodes[self._plan.layout.node(names.get(letter.node, letter.node)).name]
+
+    def _resolve(self, letter: DeadLetter, row: Row | None) -> None:
+        node = self._node_of(letter).layout
+        which = letter.node, f"{letter.origin}{stored_ordinal(letter.envelope)}", letter.manual_retries
+        if which in self._resolved:
+            raise DefinitionError(f"the dead letter of {letter.origin} is no longer waiting")
+        self._resolved.add(which)
+        if row:
+            self._producer.write(node.in_topic, [row], letter.origin.partition if node.stateful else None)
+            self._producer.commit()
+        self._settle()
 
     def _load(self, graph: Graph, taps: Taps) -> None:
         self._graph, self._taps, self._plan = graph, taps, taps.plan

@@ -17,7 +17,7 @@ VERSION: Final = 1
 # The fields, all optional:
 #   retry       a manual retry: {"topic", "partition", "offset", "timestamp"} of the item's first
 #               appearance, and "count", the number of manual retries so far
-#   moved       an unread item that a repartition has copied: the same four fields
+#   moved       an unread item that a repartition has copied, or one that was parked: the same four fields
 #   unreadable  why a source could not parse this row; reading it is an item failure
 #   side        which input of a join the record belongs to
 #   key         an aggregate's key as it was written, in Latin-1, if the record has its canonical spelling
@@ -26,6 +26,8 @@ VERSION: Final = 1
 #   mark        a watermark or the end of input; such a record is no item
 #   stage       of an item in a chain's stage: {"ordinal", "timestamp"}, for its dead letter to keep
 #   due         of a timer or a window, for its dead letter to keep: {"id"}, and what it takes to run it again
+#   hold        in a dead letter that holds its key, and its manual retry: the item's name
+#   release     that name, once the letter is cancelled; such a record is no item
 #   lineage     the correlation id and the path so far, on sampled items
 Envelope = dict[str, Any]
 

@@ -1,5 +1,6 @@
 """An item's identity, which a manual retry keeps."""
 
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Final, NamedTuple
 
@@ -9,6 +10,7 @@ from streamproc.model.records import Headers, Message, Partition, Row
 _CREATE_TIME = 1  # Kafka's timestamp type.
 NO_OFFSET: Final = -1  # In the appearance of a timer or the like.
 FIRST_DUE: Final = 2**62  # Past any offset.
+FIRST_RELEASED: Final = FIRST_DUE + 2**61
 
 
 class Appearance(NamedTuple):
@@ -79,6 +81,31 @@ class Due(_InMemory):
         return blake2b(self.entry, digest_size=16).hexdigest()
 
 
+@dataclass(slots=True)
+class Release:
+    """Some parked items of one key that are on their way."""
+
+    left: int = 0
+    withdrawn: bool = False  # The key has to wait again, so those that have not started stay parked.
+
+
+class Released(_InMemory):
+    """A `Message` that was parked behind a held key. Its envelope has its `origin` too, as "moved"."""
+
+    __slots__ = ("entries", "held_key", "origin", "release", "weight")
+
+    def __init__(
+        self, key: bytes, row: Row, origin: Appearance, release: Release, entries: list[bytes], weight: int
+    ) -> None:
+        self.held_key = key
+        self.row = row
+        self.origin = origin
+        self.release = release
+        self.entries = entries  # They stay in the store until it settles.
+        self.weight = weight
+        self.number = 0  # From `FIRST_RELEASED` on.
+
+
 class Place(NamedTuple):
     """Where a record lies. An item of a chain's stage is some output of that record."""
 
@@ -89,10 +116,14 @@ class Place(NamedTuple):
 
 def lasting_offset(message: Message) -> int:
     """The same after a restart, which the number of an item that is due is not."""
+    if type(message) is Released:
+        return FIRST_DUE + int.from_bytes(blake2b(message.entries[0], digest_size=7).digest())
     return FIRST_DUE + int(message.id[:15], 16) if type(message) is Due else message.offset()
 
 
 def place_of(partition: Partition, message: Message) -> Place:
+    if type(message) is Released:
+        return Place(Partition(*message.origin[:2]), message.origin.offset)
     if type(message) is Due:
         topic, number, offset, _ = first_appearance(partition, message, {})
         return Place(Partition(topic, number), offset, "" if message.origin else f":{message.id}")
@@ -106,6 +137,8 @@ def first_appearance(partition: Partition, message: Message, envelope: Envelope)
     """Where the node first read the item, or the head of its chain the record that the item came of."""
     if type(message) is Handover:
         return first_appearance(*message.parent)
+    if type(message) is Released:
+        return message.origin
     if type(message) is Due:
         return message.origin or Appearance(*partition, NO_OFFSET, message.row[2])
     if first := envelope.get("retry") or envelope.get("moved"):
@@ -120,6 +153,12 @@ def ordinal_of(message: Message, envelope: Envelope) -> str:
     if type(message) is Due and not message.origin:
         return f":{message.id}"
     return stored_ordinal(envelope)
+
+
+def item_name(partition: Partition, message: Message, envelope: Envelope) -> str:
+    """Unique in its node, and the same after a restart, a manual retry or a repartition."""
+    first = first_appearance(partition, message, envelope)
+    return f"{'timer' if first.offset == NO_OFFSET else first}{ordinal_of(message, envelope)}"
 
 
 def stored_ordinal(envelope: Envelope) -> str:

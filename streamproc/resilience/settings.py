@@ -8,7 +8,7 @@ from streamproc.model.clock import Clock, SystemClock
 from streamproc.resilience.backoff import Backoff
 from streamproc.resilience.classifier import Rules
 
-OnItemFailure = Literal["fail", "skip", "dead_letter"]
+OnItemFailure = Literal["fail", "skip", "dead_letter", "hold"]
 WhenOpen = Literal["fail", "pause"]
 
 _NO_BACKOFF: Final = Backoff.none()

@@ -23,6 +23,7 @@ from streamproc.windows.intervals import IntervalJoin
 if TYPE_CHECKING:
     from streamproc.runtime.event_time.source_time import SourceTime
     from streamproc.runtime.observe.observer import SampledItems
+    from streamproc.runtime.state.hold.manager import HoldManager
 
 
 class Assembly(NamedTuple):
@@ -33,6 +34,7 @@ class Assembly(NamedTuple):
     offload: Offload
     unobserved: Operator  # The operator itself, with nothing around it.
     following: Following | None
+    holds: "HoldManager | None"
 
 
 def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOperator]) -> Assembly:
@@ -63,13 +65,25 @@ def assemble(node: NodeContext, task: TaskState, stages: Mapping[str, StageOpera
             operator = tracker.around(operator)
         if any(limit.cost for limit in node.plan.resilience.rate_limits):
             operator = Priced(node, operator)
+    holds = _holds(node, task, hooks) if node.layout.holds else None
     following = operator.following = inner.following = Following(node, stages) if node.plan.stages else None
     if following and not following.takes_ordinary_outputs and node.kind not in WINDOWED:
         operator.has_fast_path = False  # Each item would end its batch.
     executor, offload = _executor(node, task, operator)
     if isinstance(inner, Pipeline):
         inner.offload = offload
-    return Assembly(operator, hooks, observer, executor, offload, inner, following)
+    return Assembly(operator, hooks, observer, executor, offload, inner, following, holds)
+
+
+def _holds(node: NodeContext, task: TaskState, hooks: list[CommitHook]) -> "HoldManager":
+    """Adds its hooks. Held keys share the operator's stores, or else have their own."""
+    from streamproc.runtime.state.hold.manager import HoldManager
+    from streamproc.runtime.state.manager import StateManager
+
+    if (stores := next((each for each in hooks if isinstance(each, StateManager)), None)) is None:
+        hooks.append(stores := StateManager(node, task, node.layout.shape_of_steps))
+    hooks.append(holds := HoldManager(node, task, stores))
+    return holds
 
 
 def _executor(node: NodeContext, task: TaskState, operator: Operator) -> tuple[Executor, Offload]:

@@ -33,6 +33,14 @@ class Metric(_Definition, Enum):
     RUNNING = "streamproc.running", "gauge", "{job}", "Calls, batches and runs under way."
     WAITING = "streamproc.waiting_retry", "gauge", "{item}", "Items that wait for another attempt."
     SUSPECTS = "streamproc.suspects", "gauge", "{item}", "Items out of retries, and not yet known to be bad."
+    HELD_KEYS = "streamproc.held_keys", "gauge", "{key}", "Keys that wait for a dead letter to be resolved."
+    PARKED = (
+        "streamproc.parked",
+        "gauge",
+        "{item}",
+        "Items that wait on disk for an earlier one of their key.",
+    )
+    MOST_PARKED = "streamproc.parked.max", "gauge", "{item}", "The most that are parked behind one key."
     BLOCKED = "streamproc.blocked", "gauge", "", "1 while the node can start nothing, for any reason."
     BREAKER_STATE = "streamproc.breaker.state", "gauge", "", "1 for the state that the node's breaker is in."
     LIMIT_WAITING = "streamproc.rate_limit.waiting", "gauge", "", "1 for the limit that the node waits for."

@@ -28,7 +28,7 @@ def with_generations(plan: Plan, generations: Mapping[str, Generation]) -> Plan:
     moved = {
         node.name: generation
         for node in written.graph.nodes
-        if node.stateful and (generation := generations.get(stored_name(node)))
+        if written.nodes[node.name].layout.stateful and (generation := generations.get(stored_name(node)))
     }
     if not moved:
         return written
@@ -56,7 +56,7 @@ def _moved(node: Node, generation: Generation) -> list[Node]:
     if node.timing and node.timing.own_time:  # Behind the hop, the partitions' records come mixed up.
         topic = replace(topic, event_time=node.timing.own_time)
         node.timing = replace(node.timing, own_time=None)
-    item_type = node.steps[0].input_type if node.steps else node.spec.item_type
+    item_type = node.steps[0].input_type if node.steps else getattr(node.spec, "item_type", Any)
     extracts = topic.event_time and topic.event_time.extractor
     keywords = {option: value for option, value in node.keywords.items() if option not in _NOT_FOR_REKEYING}
     rekey = Node(

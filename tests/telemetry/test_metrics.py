@@ -40,6 +40,7 @@ TOPOLOGY = """
         app = Topology(params["name"])
         numbers = app.topic(params["name"] + "-in", event_time=float, max_out_of_orderness=0)
         numbers.transform("check", check, on_item_failure="dead_letter")
+        app.topic(params["name"] + "-in").deliver("keep", lambda n: 1 / n, on_item_failure="hold")
         numbers.deliver("flaky", flaky, node_restart=NodeRestart(max_restarts=1, backoff=Backoff.none()))
         numbers.aggregate("sum", window=Tumbling(10), initial=int, fold=lambda total, n: total + n)
         numbers.deliver(

@@ -25,7 +25,7 @@ class ObservedOperator(Operator):
         self._observer = observer
         self._clock = node.clock
         # A batch that changes state or writes a file stands or falls as a whole.
-        self._splits = not node.layout.stateful and node.kind != "sink"
+        self._splits = not node.layout.has_own_state and node.kind != "sink"
         self.is_async = inner.is_async
         self.has_fast_path = inner.has_fast_path and (
             self._splits or not (node.layout.steps and observer.spans)

@@ -206,7 +206,7 @@ class Recorder:
         """Unique among the hops of one correlation id, and the same if the item runs again."""
         (topic, number), offset, ordinal = place_of(item.partition.id, item.message)
         # Several nodes' topics may lead to one stage: its head's, and those that take manual retries.
-        read = f"{topic}." if ordinal else "in." if item.partition.own else ""
+        read = f"{topic}." if ordinal else "in." if topic == self._node.layout.in_topic else ""
         return f"{self._node.name}@{read}{number}.{offset}{ordinal}"
 
     def _next(self, trail: Trail, hop: str, budget: int, *, recorded: bool) -> Trail:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from streamproc.model.envelope import Envelope
-from streamproc.model.identity import Due, lasting_offset
+from streamproc.model.identity import Due, Released, lasting_offset
 from streamproc.model.records import Partition
 from streamproc.runtime.core.items import Item
 
@@ -52,7 +52,7 @@ class Visit:
 
 def entered_at(item: Item) -> tuple[Partition, int] | None:
     """What it is sampled by, if it enters the topology here: from the user's topic, or as a timer."""
-    if type(message := item.message) is not Due:
+    if not isinstance(message := item.message, Due | Released):
         return None if item.partition.own else (item.partition.id, item.offset)
     if (origin := message.origin) is None:
         return item.partition.id, lasting_offset(message)

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from streamproc.metadata.extra import ALARM_AT, BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
 from streamproc.metadata.input_ends import found_ends
+from streamproc.metadata.held_keys import Figures
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint
@@ -88,7 +89,7 @@ class Completion:
         self._measure(node, checkpoints, self._ends | likely | found)
         extras = [checkpoint.extra for checkpoint in checkpoints.values()]
         busy = any(each.get(BUSY) or each.get(ALARM_AT, math.inf) <= self._ended_at for each in extras)
-        if len(checkpoints) < len(partitions) or left:
+        if len(checkpoints) < len(partitions) or left or Figures.total(checkpoints.values()).moving:
             return False
         # Past the end as it is now, the log was cut short, and the node is about to say so.
         ahead = [each for each in partitions if checkpoints[each].offset > self._ends[each]]

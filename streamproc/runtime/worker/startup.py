@@ -6,6 +6,7 @@ from pathlib import Path
 from streamproc.broker.interface import Broker, TopicSpec
 from streamproc.fleet import Fleet
 from streamproc.metadata.provision import create_missing, needed_topics, topic_problems
+from streamproc.metadata.widening import to_widen, widen
 from streamproc.model.errors import DefinitionError
 from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.settings import RunSettings
@@ -56,6 +57,8 @@ def prepare(
         read_only = {topic for node in layout.nodes for topic in node.user_topics}
         read_only -= {spec.name for spec in specs}
         control.admit()
+        if narrow := to_widen(layout, specs, counts):
+            counts |= widen(broker, narrow, allowed=plan.graph.create_topics)
         counts = create_missing(broker, specs, counts, allowed=plan.graph.create_topics)
         limits = broker.max_record_bytes(counts.keys() - read_only)
         compacted = broker.compacted({topic for node in layout.nodes for topic in node.written_topics})
