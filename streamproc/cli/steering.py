@@ -94,6 +94,7 @@ def _print_status(nodes: list[NodeStatus], rates: Rates | None) -> None:
     )
     for each in nodes:
         lines = [*filter(None, [each.blocked, each.timers_in_words]), *each.notes]
+        lines += each.hold.lines(_ITEMS_SHOWN)
         if waiting := each.total("waiting_retry"):
             lines.append(f"{plural(waiting, 'item')} waiting for an automatic retry")
         for item in each.waiting[:_ITEMS_SHOWN]:

@@ -10,7 +10,7 @@ from streamproc.metadata import control
 from streamproc.metadata.control import control_row
 from streamproc.metadata.deployment import Deployment, dropped_key, fingerprint, present_layouts
 from streamproc.metadata.generations import as_deployed
-from streamproc.metadata.holdings import in_words, remembers, unread
+from streamproc.metadata.holdings import in_words, remembers, unread, what_it_remembers
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.provision import needed_topics, topic_problems
 from streamproc.metadata.state_classes import StateClasses, classes_key
@@ -65,7 +65,7 @@ def holdings(broker: Broker, node: NodeLayout) -> list[str]:
     count = unread(broker, node, [node.in_topic])
     held = [in_words(count)] if count else []
     if remembers(broker, node):
-        held.append("state" if node.stateful else "a position in its input")
+        held.append(what_it_remembers(broker, node))
     return held
 
 
@@ -138,7 +138,7 @@ def _facts(layout: Layout, node: NodeLayout) -> dict[str, Any]:
         "reads": ", ".join([*node.user_topics, *feeders]),
         "writes": ", ".join(topic for _, topic in node.outputs),
         "steps": ", ".join(node.steps),
-        "state": "yes" if node.stateful else None,
+        "state": "yes" if node.has_own_state else None,
         "codec": node.codec,
         "partitions": node.partitions,
         "breaker": node.breaker,

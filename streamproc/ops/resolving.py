@@ -18,6 +18,7 @@ from typing import Final, Literal
 from streamproc.broker.interface import BrokerError, BrokerUnavailable, Producer, WriteFailed, record_size
 from streamproc.metadata import control
 from streamproc.metadata.dead_letters import clip
+from streamproc.metadata.held_keys import release_row
 from streamproc.metadata.provision import HEADER_ROOM, partitions_of
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Row
@@ -179,7 +180,7 @@ class Resolution:
             size = min(max(int(order.rate / _BATCHES_A_SECOND), 1), size)
         for node in dict.fromkeys(group.node for group in self.groups):
             selection = replace(order.selection, node=node)
-            if order.verb == "cancel":
+            if order.verb == "cancel" and not self._target.layout.node(node).holds:
                 summaries = self._monitor.summaries(selection, self._last_seq)
                 while some := list(islice(summaries, size)):
                     yield [(summary, None) for summary in some]
@@ -191,9 +192,14 @@ class Resolution:
     def _retries(self, letters: Iterator[Letter]) -> Iterator[tuple[Summary, Row | None]]:
         room = _BATCH_BYTES
         for summary, content in letters:
-            row = content.retry_row(self.order.corrected, letter_id=summary.id)
+            retries = self.order.verb == "retry"
+            row = (
+                content.retry_row(self.order.corrected, letter_id=summary.id)
+                if retries
+                else release_row(content)
+            )
             yield summary, row
-            if (room := room - record_size(row)) <= 0:
+            if row and (room := room - record_size(row)) <= 0:
                 return
 
     def _check_fit(self, topic: str, batch: Sequence[tuple[Summary, Row | None]]) -> None:

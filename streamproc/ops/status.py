@@ -13,6 +13,7 @@ from streamproc.metadata.generations import outgrown
 from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
+from streamproc.ops.held_keys import HeldKeys
 from streamproc.ops.target import Target
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.topology.layout import WINDOWED, NodeLayout
@@ -30,6 +31,7 @@ class NodeStatus:
     reports: Mapping[str, Entry]  # What each live worker says of this node.
     last_late: Entry | None = None  # Its last report of late items.
     timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
+    hold: HeldKeys = field(default_factory=HeldKeys)
 
     @property
     def read(self) -> int:
@@ -84,6 +86,7 @@ class NodeStatus:
             "running": self.total("running"),
             "waiting_retry": self.total("waiting_retry"),
             "suspects": self.total("suspects"),
+            **self.hold.to_json(),
             "waiting": self.waiting,
             "waits_for_limits": self.waits_for_limits,
             "notes": self.notes,
@@ -127,7 +130,8 @@ class StatusReader:
             held = outgrown(node, sizes) or held
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
             timers = sum((timer_counts(each.extra) for each in checkpoints[node.name].values()), Counts())
-            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late, timers))
+            hold = HeldKeys.of(checkpoints[node.name].values(), said)
+            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late, timers, hold))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:
