@@ -27,6 +27,8 @@ from streamproc.model.chance import chance
 _SMALL_LIMITS: Final = {
     "streamproc.runtime.state.store.CACHE_BYTES": 2000,
     "streamproc.runtime.state.changelog.SWEEP_AFTER_BYTES": 500,
+    "streamproc.runtime.state.hold.ledger._MOST_KNOWN": 2,
+    "streamproc.runtime.state.hold.manager._MOST_RELEASED": 5,
     "streamproc.runtime.state.local.KEPT_SECONDS": 2,
     "streamproc.runtime.state.manager._TIDY_SECONDS": 1,
     "streamproc.runtime.state.timekeeping._MOST_WAITING": 5,

@@ -4,6 +4,7 @@ from typing import Final
 
 from simulator.stages.calls import Batch, Call, GuardedCall, Spread
 from simulator.stages.ends import File
+from simulator.stages.holding import Holding
 from simulator.stages.intervals import IntervalJoin
 from simulator.stages.lines import Plain
 from simulator.stages.stage import ItemStage, Stage
@@ -25,6 +26,7 @@ ENDS: Final[list[type[Stage]]] = [
     Reminders,
     Reminders,
     Running,
+    Holding,
 ]
 # Or it begins with one of these, and has nodes behind it that can be chained.
 HEADS: Final[list[type[ItemStage]]] = [Plain, Plain, Spread, Call, GuardedCall, Batch, Count]

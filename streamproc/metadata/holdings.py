@@ -6,6 +6,7 @@ from contextlib import closing
 from typing import Final
 
 from streamproc.broker.interface import Broker, BrokerUnavailable, OffsetOutOfRange
+from streamproc.metadata.held_keys import Figures
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.envelope import is_watermark, unseal
 from streamproc.model.records import Message, Partition
@@ -41,9 +42,22 @@ def remembers(broker: Broker, node: NodeLayout) -> bool:
         return any(
             _SOURCE_POSITION in each.extra for each in read_checkpoints(broker, node, partitions).values()
         )
+    if node.stateful and not node.has_own_state:
+        return any(hold_figures(broker, node))
     topics = [node.changelog_topic] if node.stateful else []
     partitions = partitions_of(topics, broker.partition_counts(topics))
     return broker.offsets(partitions, "earliest") != broker.offsets(partitions, "end")
+
+
+def what_it_remembers(broker: Broker, node: NodeLayout) -> str:
+    if not (node.holds and any(figures := hold_figures(broker, node))):
+        return "state" if node.stateful else "a position in its input"
+    return f"state, {figures}" if node.has_own_state else str(figures)
+
+
+def hold_figures(broker: Broker, node: NodeLayout) -> Figures:
+    partitions = partitions_of([node.in_topic], broker.partition_counts([node.in_topic]))
+    return Figures.total(read_checkpoints(broker, node, partitions).values())
 
 
 def in_words(count: int) -> str:

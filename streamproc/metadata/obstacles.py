@@ -6,8 +6,9 @@ from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
-from streamproc.metadata.holdings import in_words, remembers, unread
 from streamproc.topology.layout import PARQUET_SHAPE, TABLE_JOIN, NodeLayout, can_use_state
+from streamproc.metadata.held_keys import refusal_to_end_hold
+from streamproc.metadata.holdings import hold_figures, in_words, remembers, unread, what_it_remembers
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 
@@ -57,7 +58,7 @@ class Obstacles:
             node.kind == "source" and name not in self._before for name, node in self._after.items()
         )
         if (old.stateful or replaced) and remembers(self._broker, old):
-            held.append("state" if old.stateful else "a position in its input")
+            held.append(what_it_remembers(self._broker, old))
         if not held:
             return
         ways = [f'if it has a new name, give that node renamed_from="{old.stored_name}"']
@@ -67,6 +68,9 @@ class Obstacles:
         yield f'node "{old.name}" is not in this code, but has {" and ".join(held)}; {"; ".join(ways)}'
 
     def _of_change(self, old: NodeLayout, new: NodeLayout) -> Iterator[str]:
+        if old.holds and not new.holds and any(figures := hold_figures(self._broker, old)):
+            yield f'node "{new.name}" {refusal_to_end_hold(figures)}; or give them up with {self._drop(old)}'
+            return
         if old.has_changelog and not can_use_state(_state_shape(new), _state_shape(old)):
             if remembers(self._broker, old):
                 yield (
@@ -75,10 +79,12 @@ class Obstacles:
                     f"and {self._drop(old)}"
                 )
                 return
-        elif (old.stateful, old.codec, old.shape_of_steps) == (new.stateful, new.codec, new.shape_of_steps):
+        elif _ways_of(old) == _ways_of(new):
             return
         if old.codec != new.codec:
             change = f'node "{new.name}" changes its codec from {old.codec} to {new.codec}'
+        elif old.holds != new.holds:
+            change = f'node "{new.name}" {"takes on" if new.holds else "gives up"} on_item_failure="hold"'
         else:
             change = f'node "{new.name}" changes from {_state_shape(old)} to {_state_shape(new)}'
         if count := unread(self._broker, old, [old.in_topic]):
@@ -130,6 +136,11 @@ class Obstacles:
 
     def _drop(self, old: NodeLayout) -> str:
         return f"`streamproc node drop --topology {self._plan.layout.name} --node {old.name}`"
+
+
+def _ways_of(node: NodeLayout) -> tuple[object, ...]:
+    """What workers that share a node's `.in` topic have to agree on."""
+    return node.stateful, node.codec, node.shape_of_steps, node.holds
 
 
 def _state_shape(node: NodeLayout) -> str:

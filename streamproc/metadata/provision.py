@@ -6,6 +6,7 @@ from typing import Final
 from streamproc.broker.interface import Broker, TopicSpec
 from streamproc.metadata import control
 from streamproc.metadata.generations import how_to_repartition, outgrown
+from streamproc.metadata.widening import to_widen
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import Partition
 from streamproc.progress import checkpoint
@@ -70,7 +71,7 @@ def topic_problems(
     broker: Broker, layout: Layout, specs: Sequence[TopicSpec], counts: Mapping[str, int]
 ) -> Iterator[str]:
     """What would be wrong even with all of `specs` created."""
-    planned = {spec.name: spec.partitions for spec in specs} | dict(counts)
+    planned = {spec.name: spec.partitions for spec in specs} | dict(counts) | to_widen(layout, specs, counts)
     for node in layout.nodes:
         absent = [topic for topic in node.user_topics if topic not in planned]
         for topic in absent:
@@ -119,6 +120,8 @@ def _width(node: NodeLayout, counts: Mapping[str, int], widths: Mapping[str, int
     read = [counts.get(topic, 1) for topic in node.user_topics]
     if read and node.stateful:
         return max(read)
+    if node.holds and not node.partitions and node.in_topic in counts:  # It may have run without state.
+        return counts[node.in_topic]
     return node.partitions or max([*read, *(widths[name] for name, _ in node.upstream)])
 
 

@@ -125,7 +125,9 @@ class StateClasses:
     def obstacles(self, broker: Broker, steering: Mapping[str, Entry], *, running: bool) -> Iterator[str]:
         """`running` says that workers are there, who may write a node's first state at any moment."""
         deployed = Deployment.of(steering)
-        stateful = {name for name, node in deployed.known_nodes.items() if node.stateful} if deployed else ()
+        stateful = (
+            {name for name, node in deployed.known_nodes.items() if node.has_own_state} if deployed else ()
+        )
         for node in self._nodes:
             if refusal := node.refusal(Recorded.of(steering.get(node.key))):
                 in_use = running and (node.key in steering or node.layout.stored_name in stateful)

@@ -108,6 +108,10 @@ def require_state(node: NodeLayout) -> None:
             f'node "{node.name}" keeps no state by key, only rows on their way to Parquet files; '
             "`run --until-done --flush` writes them out"
         )
+    if node.holds and not node.has_own_state:
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state but its parked items; `streamproc status` shows its held keys'
+        )
     if not node.stateful:
         raise DefinitionError(
             f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'

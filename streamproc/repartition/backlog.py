@@ -7,7 +7,7 @@ but their timestamps tells which, so the partitions are merged by those, and eac
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 import orjson
 
@@ -104,7 +104,8 @@ class _Watermarks:
         inlet = next(each for each in node.inlets.values() if each.user_topic)
         assert inlet.user_topic
         self._rules = rules_of(inlet.user_topic)
-        item_type = node.node.steps[0].input_type if node.node.steps else node.node.spec.item_type
+        steps = node.node.steps
+        item_type = steps[0].input_type if steps else getattr(node.node.spec, "item_type", Any)
         self._decode = decoder(inlet.codec, item_type) if self._rules.extractor else lambda _: None
         self._stamper = Stamper(self._rules, node.resilience.clock, inlet.codec, item_type)
 

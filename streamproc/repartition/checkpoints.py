@@ -18,6 +18,7 @@ from streamproc.metadata.counts import (
     timer_counts,
 )
 from streamproc.metadata.extra import BUSY
+from streamproc.metadata.held_keys import FIGURES, Figures
 from streamproc.model.errors import StreamprocError
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint, encode
@@ -39,6 +40,9 @@ def of_node(
     if node.keeps_time:  # Busy until a worker has seen what is due.
         common |= {TIME: [min(times, default=NEVER), 0], BUSY: 1}
     counts, others = _totals(old)
+    if any(figures := Figures.total(old.checkpoints.values())):
+        # Each partition counts its own as it starts. Until then --until-done has to wait for it.
+        common[FIGURES], others[FIGURES] = Figures(moving=1).stored(), figures._replace(moving=1).stored()
     return {
         Partition(node.in_topic, number): Checkpoint(
             0,

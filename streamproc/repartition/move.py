@@ -16,6 +16,7 @@ from streamproc.metadata import control
 from streamproc.metadata.control import Entry, control_row
 from streamproc.metadata.deployment import PRESENCE_SECONDS, Deployment, fingerprint, spelling_key
 from streamproc.metadata.generations import as_deployed, generations_in
+from streamproc.metadata.held_keys import Figures
 from streamproc.metadata.obstacles import Obstacles
 from streamproc.metadata.provision import needed_topics
 from streamproc.metadata.state_classes import StateClasses
@@ -42,6 +43,7 @@ from streamproc.topology.layout import (
     own_topic,
 )
 from streamproc.topology.plan import Plan
+from streamproc.windows.held_keys import is_of_hold
 
 MOST_PARTITIONS: Final = 10_000
 _SIZE: Final = "max.message.bytes"
@@ -96,6 +98,8 @@ class Move:
         self._plan = plan = as_deployed(self._plan, steering)
         if not (node := plan.layout.node(self._name)).stateful:
             raise DefinitionError(f'node "{node.name}" keeps no state, so there is nothing to move')
+        if node.kind == "sink" and not node.has_own_state:
+            raise DefinitionError(f'node "{node.name}" is a sink, whose position cannot be moved')
         if self._wanted is not None and not 1 <= self._wanted <= MOST_PARTITIONS:
             raise DefinitionError(
                 f"the number of partitions is from 1 to {MOST_PARTITIONS:,}, not {self._wanted}"
@@ -251,19 +255,23 @@ class Move:
 
     def _sources(self, old: Standing, scratch: Scratch, on_progress: OnProgress) -> list[Entries]:
         given = [] if self._entries is None else [state.entries_on(scratch, scratch.shelf(self._entries))]
-        if given and self._keep is None:
+        # A file has no parked items, so an import leaves them where they are.
+        has_parked = any(Figures.total(old.checkpoints.values()))
+        if given and self._keep is None and not has_parked:
             return given
         shelves = state.restored(self._broker, old, scratch, self._on_loss, on_progress)
         sources = [state.entries_on(scratch, shelf) for shelf in shelves]
-        if (keep := self._keep) is None:
+        if (keep := self._keep) is None and not given:
             return sources
         node = self._plan.nodes[self._name]
         key_of = key_reader(node)
-        kept = (
-            (each for each in source if not is_tally(node, each[0]) and keep(key_of(each[0])))
-            for source in sources
-        )
-        return [*given, *kept]
+
+        def stays(entry: bytes) -> bool:
+            if has_parked and is_of_hold(entry):
+                return True
+            return keep is not None and not is_tally(node, entry) and keep(key_of(entry))
+
+        return [*given, *((each for each in source if stays(each[0])) for source in sources)]
 
     def _deployment(self, plan: Plan) -> dict[str, Entry]:
         """The layout with the new topics, as a worker would publish it, for commands without code."""

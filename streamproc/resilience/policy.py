@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from streamproc.model.context import Context
     from streamproc.resilience.settings import Resilience
 
-ItemDecision = Literal["retry", "skip", "dead_letter", "error_hop", "fail"]
+ItemDecision = Literal["retry", "skip", "dead_letter", "hold", "error_hop", "fail"]
 NodeDecision = Literal["restart", "continue", "fail"]
 SetupDecision = Literal["retry", "fail"]
 

@@ -80,6 +80,8 @@ def _reasons_for_a_hop(plans: Mapping[str, NodePlan], plan: NodePlan) -> Iterato
         yield f"it is a {node.kind}"
     if node.stateful:
         yield "it has state"
+    if plan.layout.holds:
+        yield "it holds keys, which gives it state"
     if len(node.inputs) > 1:
         yield "it has several inputs"
     if not isinstance(origin := node.inputs[0].origin, Port):

@@ -92,8 +92,9 @@ def node_problems(
         yield "errors() and on_item_failure= both say where a failed item goes; remove one"
     if node.error_fields and node.kind == "source":
         yield "a source has no error hop; a row that it cannot read fails in the node after it"
-    if node.kind != "source" and resilience.on_item_failure == "dead_letter" and not dead_letters:
-        yield 'on_item_failure="dead_letter" needs a dead-letter sink (NP0424); remove dead_letters=None'
+    has_letters = (choice := resilience.on_item_failure) in ("dead_letter", "hold")
+    if node.kind != "source" and has_letters and not dead_letters:
+        yield f'on_item_failure="{choice}" needs a dead-letter sink (NP0424); remove dead_letters=None'
     if node.stateful and graph.guarantee == "at_least_once":
         yield 'a node with state needs guarantee="exactly_once"'
     is_single = node.kind in ("source", "sink") and PARTITIONED not in node.details
@@ -102,7 +103,7 @@ def node_problems(
     topics = [each.origin.name for each in node.inputs if isinstance(each.origin, UserTopic)]
     if len(topics) != len(set(topics)):
         yield "it reads the same topic twice"
-    if dead_letters in topics and resilience.on_item_failure == "dead_letter":
+    if dead_letters in topics and has_letters:
         yield f'it would read its own dead letters from "{dead_letters}"; give it on_item_failure="skip"'
 
 

@@ -8,6 +8,7 @@ from streamproc.topology.layout import TABLE_JOIN
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import AggregateSpec, ParquetSpec, StateSpec
 from streamproc.windows.assigners import Session
+from streamproc.windows.held_keys import is_of_hold, key_in
 from streamproc.windows.joins import Join
 from streamproc.windows.layout import (
     AFTER_TIME,
@@ -36,6 +37,13 @@ _TIMED: Final = (WINDOW, DEADLINE, ALARM)
 
 def key_reader(node: NodePlan) -> KeyReader:
     """For any entry but a tally. It gives `None` for the records that have no key."""
+    of_own = _of_own_state(node)
+    if not node.layout.holds:
+        return of_own
+    return lambda entry: key_in(entry) if is_of_hold(entry) else of_own(entry)
+
+
+def _of_own_state(node: NodePlan) -> KeyReader:
     match spec := node.node.spec:
         case StateSpec():
             return _of_steps

@@ -17,12 +17,18 @@ PLACES_FOR: Final = "places_for"  # That node, in the one which the move has put
 PARTITIONED: Final = "partitioned"  # A sink with a writer for each partition.
 START_GROUPS: Final = "start_groups"  # By topic, for those with `start=Group(...)`.
 END_TIMES: Final = "end_times"  # By topic, for those with `end=`, in epoch milliseconds.
+HOLD: Final = "hold"  # Of a node that holds keys: "alone", or "beside state" if it has state of its own.
 
 WINDOWED: Final = ("aggregate", "join")
 PARQUET_SHAPE: Final = "a writer of Parquet files"  # Each file has its own window and schema.
 
 # Each can use the state of those before it.
-_SHAPES_OF_STEPS: Final = ("steps with state=", "steps with timers", 'steps with order="event_time"')
+_SHAPES_OF_STEPS: Final = (
+    "held keys alone",
+    "steps with state=",
+    "steps with timers",
+    'steps with order="event_time"',
+)
 
 
 def can_use_state(shape: str, stored: str) -> bool:
@@ -72,9 +78,20 @@ class NodeLayout:
         return self.kind in (*WINDOWED, "parquet") or TIMED in self.details
 
     @property
+    def holds(self) -> bool:
+        """Whether it says `on_item_failure="hold"`, which makes it `stateful`."""
+        return HOLD in self.details
+
+    @property
+    def has_own_state(self) -> bool:
+        return self.stateful and self.details.get(HOLD) != "alone"
+
+    @property
     def shape_of_steps(self) -> str:
         """The kind of state that its steps keep, if they do."""
-        return _SHAPES_OF_STEPS[{"timers": 1, "order": 2}.get(self.details.get(TIMED, ""), 0)]
+        if self.holds and not self.has_own_state:
+            return _SHAPES_OF_STEPS[0]
+        return _SHAPES_OF_STEPS[{"timers": 2, "order": 3}.get(self.details.get(TIMED, ""), 1)]
 
     @property
     def shape_of_table_join(self) -> str:

@@ -14,7 +14,8 @@ from streamproc.resilience.settings import Resilience
 from streamproc.topology import checks
 from streamproc.topology.chains import chained
 from streamproc.topology.graph import DeadLetters, Graph, Node, Port, UserTopic
-from streamproc.topology.layout import GENERATION, Layout, NodeLayout, own_topic
+from streamproc.topology.hold import can_hold, hold_problems
+from streamproc.topology.layout import GENERATION, HOLD, Layout, NodeLayout, own_topic
 from streamproc.topology.node_plan import Edge, Inlet, NodePlan
 from streamproc.topology.options import DEFAULTS, NodeKeywords, resilience_of
 from streamproc.topology.stateful import parameter_type
@@ -57,6 +58,10 @@ def _plan_node(graph: Graph, node: Node, context: RunContext) -> NodePlan:
     resilience = _resilience(graph, node, context)
     dead_letters = _dead_letters(graph, context)
     problems = list(checks.node_problems(graph, node, resilience, dead_letters))
+    if resilience.on_item_failure == "hold":
+        problems += hold_problems(graph, node, dead_letters)
+        if not can_hold(node):
+            resilience = replace(resilience, on_item_failure="dead_letter")
     try:
         inlets = {inlet.topic: inlet for inlet in _inlets(graph, node)}
         edges: dict[str, list[Edge]] = {}
@@ -171,6 +176,7 @@ def _layout(
     keywords = _keywords(graph, node)
     origins = [each.origin for each in node.inputs]
     dead_letter_topic = f"{group}.dlq" if dead_letters is True else dead_letters
+    holds = resilience.on_item_failure == "hold"
     return NodeLayout(
         node.name,
         node.kind,
@@ -179,11 +185,11 @@ def _layout(
         upstream=[[origin.node, origin.name] for origin in origins if isinstance(origin, Port)],
         outputs=[[port, edge.topic] for port in edges for edge in edges[port] if edge.reader is None],
         dead_letter_topic=dead_letter_topic if isinstance(dead_letter_topic, str) and origins else None,
-        stateful=node.stateful,
+        stateful=node.stateful or holds,
         finite=node.kind == "source" and getattr(node.spec, "finite", False),
         partitions=keywords.get("partitions"),
         steps=[step.name for step in node.steps],
         breaker=resilience.breaker.name if resilience.breaker else None,
-        details={**node.details, **node.bounds},
+        details={**node.details, **node.bounds, **({HOLD: kept} if holds else {})},
         codec=codec_name(keywords["codec"]),
     )

@@ -12,7 +12,7 @@ from streamproc.model.clock import Clock
 from streamproc.model.context import Context, NodeScope
 from streamproc.model.records import Message, Partition
 from streamproc.runtime.core.dispositions import Dispositions
-from streamproc.runtime.core.due import DuePartition
+from streamproc.runtime.core.due import DuePartition, ReleasedPartition
 from streamproc.runtime.core.inlets import Inlets
 from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.outbox import Outbox
@@ -100,6 +100,7 @@ class TaskState:
 
     partitions: dict[Partition, PartitionState[Item]] = field(default_factory=dict)
     due: dict[int, DuePartition] = field(default_factory=dict)  # By number, in a node that keeps time.
+    released: dict[int, ReleasedPartition] = field(default_factory=dict)  # In one that holds keys.
     outbox: Outbox = field(default_factory=Outbox)
     # Any thread may set it, to end the loop's wait for the executor.
     wake: threading.Event = field(default_factory=threading.Event)
@@ -112,4 +113,4 @@ class TaskState:
 
     def all_partitions(self) -> list[PartitionState[Item]]:
         """Whatever holds items, those that are due first."""
-        return [*self.due.values(), *self.partitions.values()]
+        return [*self.due.values(), *self.released.values(), *self.partitions.values()]

@@ -45,7 +45,7 @@ class Dispositions:
         self._record_limits = services.record_limits
         self._options = options = plan.resilience
         self._loop_decides = bool(
-            options.on_item_failure == "fail"
+            options.on_item_failure in ("fail", "hold")
             or options.breaker
             or plan.dead_letter_sink
             or type(plan.policy) is not Policy

@@ -1,9 +1,10 @@
-"""Where a node's items without an offset wait: timers, closing windows, and items that waited for time."""
+"""Where a node's items without an offset wait: timers, closing windows, and items from its store."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from streamproc.broker.interface import Commit, Fetched
-from streamproc.model.identity import Due
+from streamproc.model.identity import Due, Released
 from streamproc.model.records import Message
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.progress.replay_window import ReplayWindow
@@ -52,7 +53,7 @@ class DuePartition(PartitionState[Item]):
         self.window, self.committed = _Bounded(self.items, window_limit), Commit(0, "")
         self.end = first_number
 
-    def take_in(self, messages: list[Due]) -> None:
+    def take_in(self, messages: Sequence[Due | Released]) -> None:
         for number, message in enumerate(messages, self.end):
             message.number = number
         self.receive(Fetched(self.id, list(messages), self.end + len(messages), caught_up=True))
@@ -61,3 +62,21 @@ class DuePartition(PartitionState[Item]):
         """For one that does not wait for its turn in the backlog."""
         message.number, self.end = self.end, self.end + 1
         return Item(self, message)
+
+
+class ReleasedPartition(DuePartition):
+    """Items that were parked behind a held key. They take turns with the input.
+
+    To an operator they are items of `home`, as manual retries are. Counts and positions go to that one.
+    """
+
+    def __init__(self, home: PartitionState[Item], window_limit: int, first_number: int) -> None:
+        super().__init__(home, window_limit, first_number)
+        self.counts = self._counts = home._counts
+        self.extra = home.extra
+
+    def save(self, key: str, value: Any) -> None:
+        self.home.save(key, value)
+
+    def request_commit(self) -> None:
+        self.home.request_commit()

@@ -46,6 +46,7 @@ def in_turn(applies: Sequence[Callable[[], None]]) -> Callable[[], None] | None:
 PROCESSED: Final = Result(Outcome.PROCESSED)
 FILTERED: Final = Result(Outcome.FILTERED)
 UNCOUNTED: Final = Result(Outcome.FILTERED, counted=False)
+PARKED: Final = Result(Outcome.FILTERED, counted=False)  # Told from that by identity.
 
 
 class Status(Enum):
@@ -55,6 +56,7 @@ class Status(Enum):
     WAITING = auto()  # For its next attempt.
     HELD = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
     HANDED_ON = auto()  # The stages of its chain have its outputs.
+    PARKED = auto()  # It has left for the store, behind a held key.
     GONE = auto()  # Settled, or given up with its partition.
 
 

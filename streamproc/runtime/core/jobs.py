@@ -1,5 +1,6 @@
 """What the loop hands to the executor. Users' code runs nowhere else."""
 
+from collections import deque
 from collections.abc import Callable, Container, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
@@ -73,6 +74,9 @@ class RecordBatch(Job):
         self.messages = messages
         self.dispositions = dispositions
         self.follower = follower
+        self.passed: deque[Message] | None = (
+            None  # Of held keys: they lie among the messages, and do not run.
+        )
         # The places at which only the loop may settle a failure, or hand outputs to a stage.
         self.sampled: Container[int] = ()
         # One entry for each message, in order. The loop takes them while the batch goes on, with no lock:

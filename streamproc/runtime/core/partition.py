@@ -153,6 +153,12 @@ class PartitionState(Generic[ItemT]):
         self.consume(len(messages))
         self._changed = True
 
+    def pass_over(self, message: Message) -> None:
+        """A record of the backlog has ended, uncounted, at its turn to enter the window."""
+        self.window.enter(offset := message.offset())
+        self.window.settle(offset)
+        self._changed = True
+
     def settle_watermark(self) -> Any:
         """The next watermark, if all before it has settled."""
         if not self.watermarks or self.window.offset != self.watermarks[0][0]:

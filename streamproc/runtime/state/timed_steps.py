@@ -8,7 +8,7 @@ import orjson
 
 from streamproc.model.envelope import ENVELOPE, seal
 from streamproc.model.errors import ItemError
-from streamproc.model.identity import Due, first_appearance
+from streamproc.model.identity import Due, Released, first_appearance
 from streamproc.model.records import Message, Outcome
 from streamproc.resilience.evidence import Answers
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -247,8 +247,8 @@ def _timer(entry: bytes) -> Due:
 
 
 def _ordering_key(message: Message) -> Hashable:
-    """A manual retry has had its turn, and runs at once."""
-    if type(message) is Due:
+    """A manual retry has had its turn, and runs at once. So does an item that was parked."""
+    if type(message) in (Due, Released):
         return message.key()
     headers = message.headers()
     retried = headers and headers[0][0] == ENVELOPE and b'"retry":' in (headers[0][1] or b"")

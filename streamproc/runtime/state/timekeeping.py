@@ -12,7 +12,7 @@ from streamproc.model.identity import FIRST_DUE, Due
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.due import DuePartition
-from streamproc.runtime.core.items import PROCESSED, Item, Result
+from streamproc.runtime.core.items import PARKED, PROCESSED, Item, Result
 from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import BATCH_BYTES, CommitHook
@@ -169,7 +169,7 @@ class Timekeeper(CommitHook):
     def settled(self, item: Item, result: Result) -> None:
         if type(due := item.message) is Due:
             line = self.timelines[item.partition.id.number]
-            if result.outcome in _GIVEN_UP:
+            if result.outcome in _GIVEN_UP or result is PARKED:
                 line.agenda.apply(self._operator.given_up(line.agenda.store, due))
             self._count(line, [(due, result)])
 

@@ -16,6 +16,7 @@ from streamproc.runtime.operators.pipeline import goes_on, timeout_error
 from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
+from streamproc.runtime.task.parking import Parking
 from streamproc.runtime.task.schedule import Schedule, take_effect
 from streamproc.runtime.task.supervisor import Supervisor
 
@@ -31,6 +32,7 @@ class Collector:
         gate: Gate,
         supervisor: Supervisor,
         failures: Failures,
+        parking: Parking | None,
         dispatcher: Dispatcher,
     ) -> None:
         self._node = node
@@ -41,9 +43,10 @@ class Collector:
         self._gate = gate
         self._supervisor = supervisor
         self._failures = failures
+        self._parking = parking
         self._dispatcher = dispatcher
         self._timeout = node.plan.resilience.timeout
-        self._parked: list[Callable[[], None]] = []
+        self._releases: list[Callable[[], None]] = []
         self._next_timeout: float | None = None
         self.collected = 0  # Jobs so far.
 
@@ -60,7 +63,7 @@ class Collector:
             job = finished.popleft()
             self.collected += 1
             if job.release:
-                self._parked.append(job.release)
+                self._releases.append(job.release)
             if isinstance(job, ControlJob):
                 job.then(job.crash)
                 continue
@@ -89,8 +92,8 @@ class Collector:
 
     def release_slots(self) -> None:
         """Call it once all that a failure should stop has been recalled."""
-        while self._parked:
-            self._parked.pop()()
+        while self._releases:
+            self._releases.pop()()
 
     def drop(self, partition: PartitionState) -> None:
         """Give up the partition's unsettled items. Whatever is still running for it will be ignored."""
@@ -150,6 +153,8 @@ class Collector:
     def _collect_batch(self, batch: RecordBatch, now: float) -> None:
         self._harvest(batch, now)
         if continuation := batch.failure:
+            if batch.passed:
+                self._pass_by(batch, continuation.item.offset)
             continuation.item.continuation = continuation
             self._schedule.enter(continuation.item, now)
             batch.partition.consume(1)
@@ -170,6 +175,8 @@ class Collector:
         else:
             self._take(partition, batch.ways[start:stop], batch.results[start:stop])
         batch.harvested = stop
+        if batch.passed:
+            self._pass_by(batch, batch.messages[stop - 1].offset())
         partition.settle_backlog(batch.messages[start:stop])
         self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
         self._gate.harvested(batch, start, stop, now)
@@ -178,6 +185,16 @@ class Collector:
         if feeder:
             for message, result in zip(batch.messages[start:stop], results, strict=True):
                 feeder(partition, message, result)
+
+    def _pass_by(self, batch: RecordBatch, offset: int) -> None:
+        """The checkpoint is about to reach that offset, so the held keys' records before it are parked."""
+        assert self._parking and batch.passed
+        passed = []
+        while batch.passed and batch.passed[0].offset() < offset:
+            passed.append(batch.passed.popleft())
+        if passed:
+            self._parking.set_aside(batch.partition, passed)
+            batch.partition.settle_backlog(passed)
 
     def _take(self, partition: PartitionState, ways: list[Way | None], results: list[Any]) -> None:
         """Few ways are taken by many items, so those are counted by the way."""

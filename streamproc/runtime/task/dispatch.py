@@ -7,7 +7,7 @@ from typing import Final
 
 from streamproc.model.envelope import is_watermark
 from streamproc.model.errors import BreakerOpen, ItemError
-from streamproc.model.identity import lasting_offset
+from streamproc.model.identity import Due, lasting_offset
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.due import DuePartition
@@ -19,6 +19,7 @@ from streamproc.runtime.executors.executor import Executor
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.isolation import Isolation
+from streamproc.runtime.task.parking import Course, Parking
 from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
@@ -43,6 +44,7 @@ class Dispatcher:
         gate: Gate,
         supervisor: Supervisor,
         failures: Failures,
+        parking: Parking | None,
         isolation: Isolation,
         renewal: Renewal,
     ) -> None:
@@ -54,6 +56,7 @@ class Dispatcher:
         self._gate = gate
         self._supervisor = supervisor
         self._failures = failures
+        self._parking = parking
         self._isolation = isolation
         self._renewal = renewal
         self._has_fast_path = (
@@ -83,6 +86,8 @@ class Dispatcher:
         self._failures.review(now, breaker_moved=moved, busy=self.busy)
         self._renewal.tick(now, self.jobs, held=bool(self._supervisor.why_held()))
         self._schedule.release_due(now)
+        if self._parking:
+            self._parking.relieve()
         relay = self._task.relay
         stride = self._isolation.allowance(busy=self.busy or bool(relay and relay.holding))
         try:
@@ -170,6 +175,7 @@ class Dispatcher:
         """Move records into the window until `wanted` are ready, or a batch could take the next one."""
         schedule, window, serial = self._schedule, partition.window, self._waits_at_watermarks(partition)
         taken = ready = 0
+        parking, aside = self._parking, []
         if fast and self._node.plan.node.on_timer and (schedule.ready or len(self.jobs) > len(self.batches)):
             partition.stalled = True  # What has yielded to a timer goes first, as it moves the watermark.
             return 0
@@ -179,8 +185,17 @@ class Dispatcher:
             if (serial and partition.watermarks) or not window.has_room_for(message.offset()):
                 partition.stalled = True
                 break
+            course = parking.course_of(partition, message) if parking else None
+            if course is Course.ASIDE and type(message) is not Due:
+                partition.pass_over(message)
+                aside.append(message)
+                taken += 1
+                continue
             item = Item(partition, message)
-            if is_watermark(item.envelope):
+            if parking and course is Course.ASIDE:  # Its entry has to go, which the hooks see to.
+                schedule.enter(item, now)
+                parking.park([item])
+            elif is_watermark(item.envelope):
                 window.enter(item.offset)
                 partition.watermarks.append((item.offset, item.envelope))
                 self._task.wake.set()
@@ -190,7 +205,7 @@ class Dispatcher:
                 self._fail_poison_pill(item, now)
             elif item.offset in partition.refused:
                 self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
-            elif fast and self._suits_a_batch(partition, message):
+            elif fast and course is not Course.AWAITED and self._suits_a_batch(partition, message):
                 break
             elif fast and partition.key_queues.queues and self._node.kind in (*WINDOWED, "parquet"):
                 partition.stalled = True  # It could only queue, and then all after it would run one by one.
@@ -200,6 +215,8 @@ class Dispatcher:
                 schedule.ready.append(item)
                 ready += 1
             taken += 1
+        if parking and aside:
+            parking.set_aside(partition, aside)
         partition.consume(taken)
         return ready
 
@@ -231,7 +248,9 @@ class Dispatcher:
             self._isolation.pill_found()
 
     def _start_batch(self, partition: PartitionState, now: float, length: int) -> int:
-        messages = partition.backlog[:length]
+        messages, passed = partition.backlog[:length], None
+        if self._parking:
+            messages, passed = self._parking.split(partition, messages)
         if partition.key_queues.queues or partition.attempts or partition.refused:
             messages = list(takewhile(lambda message: self._suits_a_batch(partition, message), messages))
         while messages and not partition.window.has_room_for(messages[-1].offset()):
@@ -240,7 +259,7 @@ class Dispatcher:
         if not messages or not self._gate.admit(batch, now):
             return 0
         partition.key_queues.in_batch = True
-        batch.scope = self._renewal.scope
+        batch.scope, batch.passed = self._renewal.scope, passed
         self.jobs[batch] = None
         self.batches.append(batch)
         self._new.append(batch)

@@ -5,7 +5,9 @@ from functools import partial
 from typing import get_args
 
 from streamproc.metadata.dead_letters import DeadLetter
-from streamproc.model.errors import CodecUnavailable, NodeFailed, RetryExhausted, StreamprocError
+from streamproc.metadata.held_keys import HOLDS_KEY
+from streamproc.model.errors import CodecUnavailable, NodeFailed, RetryExhausted, StreamprocError, describe
+from streamproc.model.identity import item_name
 from streamproc.model.records import Outcome
 from streamproc.resilience.classifier import retry_after
 from streamproc.resilience.policy import Failure, ItemDecision
@@ -17,6 +19,7 @@ from streamproc.runtime.core.jobs import ControlJob, Job
 from streamproc.runtime.core.seams import CODEC_WAIT
 from streamproc.runtime.operators.calls import Offload, call
 from streamproc.runtime.task.gate import Gate
+from streamproc.runtime.task.parking import Parking
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
 from streamproc.runtime.task.suspects import Suspects
@@ -31,6 +34,7 @@ class Failures:
         schedule: Schedule,
         gate: Gate,
         supervisor: Supervisor,
+        parking: Parking | None,
         submit: Callable[[Sequence[Job]], None],
         offload: Offload,
     ) -> None:
@@ -39,6 +43,7 @@ class Failures:
         self._schedule = schedule
         self._gate = gate
         self._supervisor = supervisor
+        self._parking = parking
         self._submit = submit
         self._offload = offload
         self._options = node.plan.resilience
@@ -53,7 +58,8 @@ class Failures:
             return self._schedule.release_all([each.item for each in continuations])
         delays: dict[int, float] = {}
         for continuation in continuations:
-            self._decide(continuation, now, delays)
+            if continuation.item.status is not Status.PARKED:  # Behind an earlier one of them.
+                self._decide(continuation, now, delays)
         return None
 
     def review(self, now: float, *, breaker_moved: bool, busy: bool) -> None:
@@ -118,6 +124,8 @@ class Failures:
             self._schedule.settle(item, self._dispositions.skip(continuation, error))
         elif decision == "dead_letter":
             self._dead_letter(continuation, error)
+        elif decision == "hold":
+            self._hold(continuation, error)
         elif decision == "fail":
             exhausted = (
                 item.attempts > self._options.item_retry.max_retries > 0
@@ -142,8 +150,30 @@ class Failures:
         self._schedule.settle(item, result)
         return "error_hop"
 
-    def _dead_letter(self, continuation: Continuation, error: BaseException) -> None:
+    def _hold(self, continuation: Continuation, error: BaseException) -> None:
+        item, parking = continuation.item, self._parking
+        if parking is None:
+            raise NodeFailed(self._node.name, 'its policy chose "hold", which needs on_item_failure="hold"')
+        if not parking.can_hold(item):
+            return self._dead_letter(continuation, error)
+        if len(item.message.key() or b"") > parking.longest_key:
+            problem = f"{describe(error)}; a key of over {parking.longest_key:,} bytes cannot be held"
+            return self._fail_node(continuation, StreamprocError(problem))
+        if not parking.is_first(item):  # It fails again in its turn, or is parked before that.
+            item.continuation = item.error = None
+            self._schedule.set_attempts(item, max(item.attempts - 1, 0))
+            return self._schedule.release(item)
+        return self._dead_letter(continuation, error, holds=parking)
+
+    def _dead_letter(
+        self, continuation: Continuation, error: BaseException, holds: Parking | None = None
+    ) -> None:
         node, item = self._node, continuation.item
+        if holds:
+            name = item_name(item.partition.id, item.message, item.envelope)
+            item.envelope = item.envelope | {HOLDS_KEY: name}
+        elif HOLDS_KEY in item.envelope:
+            item.envelope = {field: each for field, each in item.envelope.items() if field != HOLDS_KEY}
         letter = self._dispositions.dead_letter(continuation, error, item.attempts)
         if sink := node.plan.dead_letter_sink:
             item.status = Status.HELD
@@ -153,6 +183,8 @@ class Failures:
             result = self._dispositions.in_topic(continuation, error, letter)
         except StreamprocError as refusal:
             return self._fail_node(continuation, refusal)
+        if holds:
+            holds.hold(item, item.envelope[HOLDS_KEY])
         return self._schedule.settle(item, result)
 
     def _sink_returned(

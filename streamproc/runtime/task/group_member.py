@@ -10,6 +10,8 @@ from typing import Final
 from streamproc.broker.interface import BrokerUnavailable, Fetched, TransactionExpired, WriteFailed
 from streamproc.metadata.counts import STAGES
 from streamproc.metadata.deployment import read_reports
+from streamproc.metadata.held_keys import FIGURES, Figures, refusal_to_end_hold
+from streamproc.model.errors import NodeFailed
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import EXTRA_LIMIT, SMALL_EXTRA, Checkpoint, Suspicion
 from streamproc.progress.poison_pills import has_survivor
@@ -241,6 +243,8 @@ class GroupMember:
 
     def _open_partition(self, id: Partition, checkpoint: Checkpoint, *, new_start: bool) -> None:
         node = self._node
+        if FIGURES in checkpoint.extra and not node.layout.holds:
+            raise NodeFailed(node.name, f"{id} {refusal_to_end_hold(Figures.of(checkpoint.extra))}")
         saves_much = STAGES in checkpoint.extra or any(hook.saves_much for hook in self._task.hooks)
         self._task.partitions[id] = partition = PartitionState(
             id,
@@ -260,7 +264,8 @@ class GroupMember:
             if partition := self._task.partitions.pop(id, None):
                 partition.dropped = True
                 self._forget(partition)
-                if due := self._task.due.pop(id.number, None):
+                from_the_store = self._task.due.pop(id.number, None), self._task.released.pop(id.number, None)
+                for due in filter(None, from_the_store):
                     due.dropped = True
                     self._forget(due)
                     if self._task.relay:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from streamproc.metadata.extra import ALARM_AT, BUSY
+from streamproc.metadata.held_keys import Figures
 from streamproc.model.identity import lasting_offset
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.jobs import Attempt, Job, RecordBatch
@@ -88,4 +89,5 @@ class Isolation:
 
 def _is_harmless(partition: PartitionState) -> bool:
     """Nothing is left here that could kill."""
-    return partition.drained and not (partition.extra.get(BUSY) or ALARM_AT in partition.extra)
+    extra = partition.extra
+    return partition.drained and not (extra.get(BUSY) or ALARM_AT in extra or Figures.of(extra).moving)

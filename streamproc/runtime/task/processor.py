@@ -11,6 +11,7 @@ from streamproc.runtime.task.dispatch import Dispatcher
 from streamproc.runtime.task.failures import Failures
 from streamproc.runtime.task.gate import Gate
 from streamproc.runtime.task.isolation import Isolation
+from streamproc.runtime.task.parking import Parking
 from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.resources import Resources
 from streamproc.runtime.task.schedule import Schedule
@@ -42,9 +43,10 @@ class Processor:
         state.hooks = [*state.hooks, *filter(None, [gate.meter])]
         resources = Resources(node, state, is_async=operator.is_async)
         self.supervisor = Supervisor(node, state, resources, submit)
-        self.failures = Failures(node, state, schedule, gate, self.supervisor, submit, parts.offload)
+        parking = Parking(node, state, schedule, parts.holds) if parts.holds else None
+        self.failures = Failures(node, state, schedule, gate, self.supervisor, parking, submit, parts.offload)
         self.isolation = Isolation(node, state, commit)
-        shared = node, state, operator, self.executor, schedule, gate, self.supervisor, self.failures
+        shared = node, state, operator, self.executor, schedule, gate, self.supervisor, self.failures, parking
         self.dispatcher = Dispatcher(*shared, self.isolation, Renewal(node, resources, gate, self.executor))
         self.collector = Collector(*shared, self.dispatcher)
 

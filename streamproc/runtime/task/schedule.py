@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from copy import copy
 from itertools import count
 from typing import Final
@@ -12,7 +12,7 @@ from streamproc.model.identity import Due
 from streamproc.model.records import Message
 from streamproc.model.weights import weight_of_value
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.items import UNDECODED, Item, Result, Status
+from streamproc.runtime.core.items import PARKED, UNDECODED, Item, Result, Status
 from streamproc.runtime.core.jobs import Attempt
 from streamproc.runtime.core.partition import PartitionState
 
@@ -58,6 +58,8 @@ class Schedule:
 
     def release(self, item: Item, *, first: bool = False) -> None:
         """The item may run as soon as its key's queue allows."""
+        if item.status is Status.PARKED:
+            return
         if item.partition.key_queues.is_first(item.ordering_key, item):
             item.status = Status.READY
             (self.ready.appendleft if first else self.ready.append)(item)
@@ -123,6 +125,18 @@ class Schedule:
         item.continuation = item.error = None  # They refer back to it, and the collector is slow to come.
         if feeder:
             feeder(item.partition, item.message, result)
+
+    def park(self, items: Sequence[Item]) -> None:
+        """The store has them now. They are counted once they have been released."""
+        had_timers = any(item.status is Status.WAITING for item in items)
+        for item in items:
+            if self._task.observer:
+                self._task.observer.settling(item, PARKED)
+            self.finish(item, PARKED)
+            item.status = Status.PARKED
+        if had_timers:
+            self._timers = [timer for timer in self._timers if timer[2].status is not Status.PARKED]
+            heapq.heapify(self._timers)
 
     def leave(self, item: Item) -> None:
         item.status = Status.GONE

@@ -222,7 +222,7 @@ class StreamTask(Processor):
     def _finish_calls(self, partitions: Collection[PartitionState]) -> None:
         """Calls that finish now need not be made again by the next owner."""
         deadline = self.node.monotonic() + _REVOKE_SECONDS
-        partitions = [*partitions, *(each for each in self.state.due.values() if each.home in partitions)]
+        partitions = [each for each in self.state.all_partitions() if each.home in partitions]
         while True:
             self.dispatcher.recall()
             self._work(() if self._dormant else self._chain.stages)

@@ -1,0 +1,20 @@
+"""A topology for the commands: node "book" numbers each user's entries, and refuses those that are bad."""
+
+import time
+
+from streamproc import Context, ItemError, Topology
+
+
+def build(params):
+    def book(entry, ctx: Context):
+        time.sleep(float(params.get("pause", 0)) if entry["n"] % 20 == 0 else 0)
+        if entry.get("bad"):
+            raise ItemError("a bad entry")
+        if "state" in params:
+            ctx.state["count"] = ctx.state.get("count", 0) + 1
+        return entry["n"]
+
+    app = Topology(params["name"])
+    options = {"on_item_failure": params.get("failure", "hold"), "state": "state" in params}
+    app.topic(f"{app.name}-in").transform("book", book, **options).to_topic(f"{app.name}-out")
+    return app
