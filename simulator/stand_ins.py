@@ -1,7 +1,7 @@
 """Everything that the simulator puts in the place of the real thing, in one table.
 
 The engine is not told. So its own executors, side threads and lifecycle run, and a feature that takes a
-thread or waits for an event needs nothing here. Locks stay real: a thread that waited while it held one
+thread or waits for an event needs nothing here. Locks stay real: a thread that waited while it had one
 would hang the simulator as soon as another wanted it.
 """
 

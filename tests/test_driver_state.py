@@ -6,7 +6,7 @@ from operator import add
 import pytest
 
 from streamproc import DefinitionError, Record, Session, Sliding, State, Topology, Tumbling
-from streamproc.ops.state_entries import Held, StateReader
+from streamproc.ops.state_entries import Kept, StateReader
 from streamproc.runtime.state.store import Store
 from streamproc.testing import Driver
 from streamproc.windows.layout import KEYED, pack_key, pack_time
@@ -100,8 +100,8 @@ def test_timers_after_a_state_and_the_time_before_an_accumulator_are_left_out():
     store.put(KEYED + pack_key(b"sum"), pack_time(10) + b"7")
     with Driver(one_node(remember, state=True)) as steps, Driver(sums(Tumbling(1))) as aggregate:
         reader, plan = StateReader(steps._plan.nodes["work"]), aggregate._plan.nodes["sum"]
-    assert reader.held([store], "timed", 0) == [Held({"a": 1})]
-    assert reader.held([store], "only timers", 0) == []
+    assert reader.kept([store], "timed", 0) == [Kept({"a": 1})]
+    assert reader.kept([store], "only timers", 0) == []
     spec = replace(plan.node.spec, logic=replace(plan.node.spec.logic, window=None))
     reader = StateReader(replace(plan, node=replace(plan.node, spec=spec)))
     assert (reader.state([store], "sum", 0), reader.state([store], "nobody", 0)) == (7, None)

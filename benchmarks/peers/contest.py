@@ -50,7 +50,7 @@ def contest(title: str, tiny: Work, entries: Mapping[str, tuple[Contender, Work]
     """What a program takes for the `tiny` work is its cost to start and stop, and is taken off each run."""
 
     def overhead_of(contender: Contender) -> Usage:
-        # The quicker of two, because one that was held up would flatter every later run.
+        # The quicker of two, because one that was delayed would flatter every later run.
         return min(run(contender, tiny), run(contender, tiny))
 
     def net_of(overhead: Usage, contender: Contender, work: Work) -> Figures:

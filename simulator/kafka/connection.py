@@ -1,4 +1,4 @@
-"""The way from a process to the brokers, on which a request or its answer can be held up or lost."""
+"""The way from a process to the brokers, on which a request or its answer can be delayed or lost."""
 
 from collections.abc import Callable
 from contextlib import suppress

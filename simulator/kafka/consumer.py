@@ -115,14 +115,14 @@ class Consumer(Reader):
     def close(self) -> None:
         try:
             in_group = self.member in self.group.members
-            self._give_up(self._held, self._listener.revoked if in_group else self._listener.lost)
+            self._give_up(self._owned, self._listener.revoked if in_group else self._listener.lost)
         finally:
             self._connection.process.step("leaving")
             if not self._connection.cut_for and not self.member.instance_id:
                 self.group.remove(self.member)
 
     @property
-    def _held(self) -> list[Partition]:
+    def _owned(self) -> list[Partition]:
         return sorted([*self.cursors, *self._unplaced])
 
     def _before_fetch(self) -> None:
@@ -131,13 +131,13 @@ class Consumer(Reader):
             self._generation = group.generation
             group.join(member)
         elif member.has_heard and member not in group.members:
-            self._give_up(self._held, self._listener.lost)
+            self._give_up(self._owned, self._listener.lost)
             self.member, self._generation = replace(member, has_heard=False), None
             self._news.set()
         elif member.has_heard:
             all_go = self._connection.cluster.settings.eager and self._generation != group.generation
             self._generation = group.generation
-            going = [each for each in self._held if all_go or each not in member.share]
+            going = [each for each in self._owned if all_go or each not in member.share]
             member.has_heard = False
             self._give_up(going, self._listener.revoked)
             self._unplaced += group.claim(member)

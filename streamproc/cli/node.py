@@ -40,8 +40,8 @@ def drop(target: Target, name: str, yes: bool) -> None:
     """
     found = evolution.find_node(target, name)
     if not yes:
-        held = " and ".join([*evolution.holdings(target.broker, found), "its checkpoint"])
-        loss = f'node "{name}" would lose {held}'
+        contents = " and ".join([*evolution.holdings(target.broker, found), "its checkpoint"])
+        loss = f'node "{name}" would lose {contents}'
         if not sys.stdin.isatty():
             raise DefinitionError(f"{loss}; add --yes to go ahead")
         click.confirm(f"{loss}. Drop it?", abort=True)

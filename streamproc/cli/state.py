@@ -152,16 +152,18 @@ def import_state(
         with _opened(data) as file:
             checked.read(file, source)
         lines, keys = checked.lines, checked.keys
-        held = f"{plural(lines, 'line')} for {plural(keys, 'key')}"
+        contents = f"{plural(lines, 'line')} for {plural(keys, 'key')}"
         if not dry_run and remembers(target.broker, target.layout.node(name)):
             loss = "the state of those keys" if merge else "all of its state (--merge keeps other keys)"
-            _confirm(f'{source} has {held}, and node "{name}" would lose {loss}', yes=yes)
+            _confirm(f'{source} has {contents}, and node "{name}" would lose {loss}', yes=yes)
         done = None if dry_run else move.run(by=local_operator(), on_progress=Progress())
     if as_json:
         print_json([{"node": name, "lines": lines, "keys": keys, "dry_run": dry_run}])
     else:
         say(
-            f"imported {held}; {done}" if done else f"{source} has {held}, and no fault; nothing was imported"
+            f"imported {contents}; {done}"
+            if done
+            else f"{source} has {contents}, and no fault; nothing was imported"
         )
 
 

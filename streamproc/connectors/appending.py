@@ -61,9 +61,9 @@ class AppendedFile:
 
     def _check_untouched(self) -> None:
         """Writes to a deleted file succeed, and would be counted as stored."""
-        held = os.fstat(self._file.fileno())
-        in_place = self._path.exists() and os.path.samestat(held, self._path.stat())
-        if not in_place or held.st_size != self.length:
+        opened = os.fstat(self._file.fileno())
+        in_place = self._path.exists() and os.path.samestat(opened, self._path.stat())
+        if not in_place or opened.st_size != self.length:
             raise self._not_ours("was moved, deleted or changed while the sink had it open")
 
     def _not_ours(self, finding: str) -> StreamprocError:

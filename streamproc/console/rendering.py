@@ -75,8 +75,8 @@ def state_of(node: NodeStatus | None) -> tuple[str, str]:
     """A word, and its tone."""
     if node is None:
         return "unknown", "quiet"
-    if node.held:
-        return ("halted", "bad") if node.held.startswith("halted") else ("paused", "warn")
+    if node.suspended:
+        return ("halted", "bad") if node.suspended.startswith("halted") else ("paused", "warn")
     if node.blocked:
         return ("starting", "info") if node.blocked == "starting" else ("blocked", "warn")
     if node.waits_for_limits:

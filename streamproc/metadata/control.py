@@ -112,7 +112,7 @@ class ControlView:
     def keys_under(self, prefix: str) -> Iterator[str]:
         return (key.removeprefix(prefix) for key in list(self.entries) if key.startswith(prefix))
 
-    def why_held(self, node: str) -> str | None:
+    def why_suspended(self, node: str) -> str | None:
         """Why the node must not consume, if a halt or an operator says so."""
         if halt := self.entries.get(HALT):
             return f"halted: {halt['reason']}"

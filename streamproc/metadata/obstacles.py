@@ -52,20 +52,20 @@ class Obstacles:
         # A user's topic goes on filling after its reader has been removed, and that is no loss.
         read = [] if retired else [topic for topic in old.user_topics if self._has_read(old, topic)]
         count = unread(self._broker, old, [*read, old.in_topic])
-        held = [in_words(count)] if count else []
+        holdings = [in_words(count)] if count else []
         # A source's position matters only if a new source would read the same input again.
         replaced = not retired and any(
             node.kind == "source" and name not in self._before for name, node in self._after.items()
         )
         if (old.stateful or replaced) and remembers(self._broker, old):
-            held.append(what_it_remembers(self._broker, old))
-        if not held:
+            holdings.append(what_it_remembers(self._broker, old))
+        if not holdings:
             return
         ways = [f'if it has a new name, give that node renamed_from="{old.stored_name}"']
         if count and not old.stateful:
             ways.append(self._way_to_drain(old))
         ways.append(f"or give that up with {self._drop(old)}")
-        yield f'node "{old.name}" is not in this code, but has {" and ".join(held)}; {"; ".join(ways)}'
+        yield f'node "{old.name}" is not in this code, but has {" and ".join(holdings)}; {"; ".join(ways)}'
 
     def _of_change(self, old: NodeLayout, new: NodeLayout) -> Iterator[str]:
         if old.holds and not new.holds and any(figures := hold_figures(self._broker, old)):

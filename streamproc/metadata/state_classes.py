@@ -54,9 +54,9 @@ class Recorded:
 class _Declared:
     """What the code says of one node's state."""
 
-    def __init__(self, layout: NodeLayout, codec: StateCodec, held: frozenset[str]) -> None:
+    def __init__(self, layout: NodeLayout, codec: StateCodec, stored: frozenset[str]) -> None:
         self.layout, self.codec, self.key = layout, codec, classes_key(layout.stored_name)
-        self._held = held
+        self._stored = stored
         self._shapes = {name: shape_of(kind) for name, kind in codec.classes.items()}
 
     def lacks(self, recorded: Recorded) -> str | None:
@@ -87,7 +87,7 @@ class _Declared:
 
     def after(self, recorded: Recorded) -> Recorded:
         same = recorded.version == self.codec.version
-        names = self._held | (recorded.classes.keys() & self._shapes.keys() if same else set())
+        names = self._stored | (recorded.classes.keys() & self._shapes.keys() if same else set())
         now = replace(
             recorded, version=self.codec.version, classes={n: self._shapes[n] for n in sorted(names)}
         )
@@ -113,7 +113,7 @@ class StateClasses:
 
     def __init__(self, plan: Plan) -> None:
         self._nodes = [
-            _Declared(node.layout, spec.codec, spec.held)
+            _Declared(node.layout, spec.codec, spec.stored)
             for node in plan.nodes.values()
             if isinstance(spec := node.node.spec, StateSpec | AggregateSpec)
         ]

@@ -36,7 +36,7 @@ def corrected_value(target: Target, letter: DeadLetter, data: bytes, *, raw: boo
 
 
 def _codec(target: Target, letter: DeadLetter) -> Codec:
-    if "due" in letter.envelope:  # A timer or a window, which no topic has held.
+    if "due" in letter.envelope:  # A timer or a window, which no topic has had.
         return JSON
     inlets = target.plan.nodes[letter.node].inlets if target.plan else {}
     # A stage's letter names the record that its chain began with, and holds what the stage was handed.

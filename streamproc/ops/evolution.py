@@ -63,10 +63,10 @@ def find_node(target: Target, name: str) -> NodeLayout:
 def holdings(broker: Broker, node: NodeLayout) -> list[str]:
     """What dropping the node would destroy, in words."""
     count = unread(broker, node, [node.in_topic])
-    held = [in_words(count)] if count else []
+    found = [in_words(count)] if count else []
     if remembers(broker, node):
-        held.append(what_it_remembers(broker, node))
-    return held
+        found.append(what_it_remembers(broker, node))
+    return found
 
 
 def drop(target: Target, node: NodeLayout, by: str) -> str:

@@ -1,6 +1,6 @@
 """Retrying and cancelling dead letters, each once, whoever else is at it and whenever the process dies.
 
-Every operator writes under the one transactional id `<topology>.ops`. Taking it fences whoever held it,
+Every operator writes under the one transactional id `<topology>.ops`. Taking it fences whoever had it,
 and what was committed before is read afterwards. So while a commit succeeds, nobody else has resolved
 anything since that reading. Whoever is fenced waits a little, takes the id back and reads again.
 """

@@ -38,7 +38,7 @@ class Scannable(Readable, Protocol):
     def scan(self, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]: ...
 
 
-class Held(NamedTuple):
+class Kept(NamedTuple):
     """A key's `ctx.state`, one of its accumulators, or one of the items that a join keeps."""
 
     value: Any
@@ -53,16 +53,16 @@ class StateReader:
         self._node = node
         self._kind = _kind_of(node)
 
-    def held(self, stores: Sequence[Scannable], key: Any, now: float) -> list[Held]:
+    def kept(self, stores: Sequence[Scannable], key: Any, now: float) -> list[Kept]:
         """`key` is decoded, or bytes. What has outlived its time to live by the clock `now` is left out."""
         for spelling in self._spellings(key):
-            if found := [each for store in stores for each in self._kind.held(store, spelling, now)]:
+            if found := [each for store in stores for each in self._kind.kept(store, spelling, now)]:
                 return found
         return []
 
     def state(self, stores: Sequence[Scannable], key: Any, now: float) -> Any:
-        """What `held` finds, as one value."""
-        return self._kind.together(self.held(stores, key, now))
+        """What `kept` finds, as one value."""
+        return self._kind.together(self.kept(stores, key, now))
 
     def _spellings(self, key: Any) -> list[bytes | None]:
         """A key that a node has set has the canonical one, and any other is as it was written."""
@@ -80,8 +80,8 @@ class StateReader:
 
 
 class _Kind(Protocol):
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterable[Held]: ...
-    def together(self, held: Sequence[Held]) -> Any: ...
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterable[Kept]: ...
+    def together(self, kept: Sequence[Kept]) -> Any: ...
 
 
 def _kind_of(node: NodePlan) -> _Kind:
@@ -121,34 +121,34 @@ def require_state(node: NodeLayout) -> None:
 class _Steps(NamedTuple):
     spec: StateSpec
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         logic = self.spec.logic
         # The clock says nothing of a time to live in event time.
         time = 0 if logic.by_event_time else round(now * 1000)
         state, _, _timers = logic.read(store, key, time).partition(BEFORE_TIMERS)
         if state != EMPTY:
-            yield Held(self.spec.codec.decode(state))
+            yield Kept(self.spec.codec.decode(state))
 
-    def together(self, held: Sequence[Held]) -> Any:
-        return held[0].value if held else {}
+    def together(self, kept: Sequence[Kept]) -> Any:
+        return kept[0].value if kept else {}
 
 
 class _AllTime(NamedTuple):
     spec: AggregateSpec
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         if stored := store.get(KEYED + pack_key(key)):
-            yield Held(self.spec.logic.codec.decode(stored[TIME_BYTES:]))
+            yield Kept(self.spec.logic.codec.decode(stored[TIME_BYTES:]))
 
-    def together(self, held: Sequence[Held]) -> Any:
-        return held[0].value if held else None
+    def together(self, kept: Sequence[Kept]) -> Any:
+        return kept[0].value if kept else None
 
 
 class _Windows(NamedTuple):
     spec: AggregateSpec
     window: Window
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         packed = pack_key(key)
         for entry, stored in store.scan(WINDOW, WINDOWS_END):
             if entry[AFTER_TIME:] == packed:
@@ -157,41 +157,41 @@ class _Windows(NamedTuple):
                     start, stored = int.from_bytes(stored[:TIME_BYTES], "big"), stored[TIME_BYTES:]
                 else:
                     start = end - self.window.size_ms
-                yield Held(self.spec.logic.codec.decode(stored), (start / 1000, end / 1000))
+                yield Kept(self.spec.logic.codec.decode(stored), (start / 1000, end / 1000))
 
-    def together(self, held: Sequence[Held]) -> Any:
-        return {each.window: each.value for each in held}
+    def together(self, kept: Sequence[Kept]) -> Any:
+        return {each.window: each.value for each in kept}
 
 
 class _JoinItems(NamedTuple):
     node: NodePlan
     join: IntervalJoin
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         decode = self.node.inlets[self.node.layout.in_topic].codec.decode
         for side, name in enumerate(SIDES):
             for item in () if key is None else self.join.items(store, side, key):
-                yield Held(decode(item), side=name)
+                yield Kept(decode(item), side=name)
 
-    def together(self, held: Sequence[Held]) -> Any:
-        return {side: [each.value for each in held if each.side == side] for side in SIDES} if held else {}
+    def together(self, kept: Sequence[Kept]) -> Any:
+        return {side: [each.value for each in kept if each.side == side] for side in SIDES} if kept else {}
 
 
 class _JoinWindows(NamedTuple):
     node: NodePlan
     join: Join
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         decode = self.node.inlets[self.node.layout.in_topic].codec.decode
         for entry, stored in store.scan(WINDOW, WINDOWS_END):
             if (kept := self.join.item_in(entry, stored)) and kept.key == key:
                 end = time_of(entry)
                 bounds = (end - self.join.window.size_ms) / 1000, end / 1000
-                yield Held(decode(kept.item), bounds, SIDES[kept.side])
+                yield Kept(decode(kept.item), bounds, SIDES[kept.side])
 
-    def together(self, held: Sequence[Held]) -> Any:
+    def together(self, kept: Sequence[Kept]) -> Any:
         windows: dict[Any, dict[Any, list[Any]]] = {}
-        for each in held:
+        for each in kept:
             windows.setdefault(each.window, {side: [] for side in SIDES})[each.side].append(each.value)
         return windows
 
@@ -200,12 +200,12 @@ class _TableJoin(NamedTuple):
     node: NodePlan
     spec: TableJoinSpec
 
-    def held(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Held]:
+    def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         if key is not None and (facts := dict(self._facts(Overlay(store), key))):
-            yield Held(facts)
+            yield Kept(facts)
 
-    def together(self, held: Sequence[Held]) -> Any:
-        return held[0].value if held else {}
+    def together(self, kept: Sequence[Kept]) -> Any:
+        return kept[0].value if kept else {}
 
     def _facts(self, entries: Overlay, key: bytes) -> Iterator[tuple[str, Any]]:
         """The other table's keys are shown as text, as this node does not know their codec."""

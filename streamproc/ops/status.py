@@ -27,7 +27,7 @@ class NodeStatus:
     node: NodeLayout
     lag: int
     counts: Mapping[Outcome, int]
-    held: str | None  # Why an operator, a halt or its input's growth keeps it from consuming.
+    suspended: str | None  # Why an operator, a halt or its input's growth keeps it from consuming.
     reports: Mapping[str, Entry]  # What each live worker says of this node.
     last_late: Entry | None = None  # Its last report of late items.
     timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
@@ -40,7 +40,7 @@ class NodeStatus:
     @property
     def blocked(self) -> str | None:
         reasons = dict.fromkeys(report["blocked"] for report in self.reports.values() if report["blocked"])
-        return self.held or "; ".join(reasons) or None
+        return self.suspended or "; ".join(reasons) or None
 
     def total(self, name: str) -> int:
         return sum(report.get(name, 0) for report in self.reports.values())
@@ -59,7 +59,7 @@ class NodeStatus:
     def notes(self) -> list[str]:
         """What an operator should know beyond the figures, the reason for a block and the waiting items."""
         notes = [note for report in self.reports.values() for note in report.get("notes", ())]
-        if self.lag and not self.reports and not self.held:
+        if self.lag and not self.reports and not self.suspended:
             notes.append("input is waiting, and no worker is running this node")
         if self.last_late and time.time() - self.last_late["time"] < _LATE_NOTED_SECONDS:
             notes += self.last_late["notes"]
@@ -126,12 +126,12 @@ class StatusReader:
             partitions = partitions_of(node.topics, sizes)
             lag = _lag(broker, node, partitions, checkpoints[node.name]) if partitions else 0
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
-            held = steering.why_held(node.stored_name) if steering else None
-            held = outgrown(node, sizes) or held
+            suspended = steering.why_suspended(node.stored_name) if steering else None
+            suspended = outgrown(node, sizes) or suspended
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
             timers = sum((timer_counts(each.extra) for each in checkpoints[node.name].values()), Counts())
             hold = HeldKeys.of(checkpoints[node.name].values(), said)
-            nodes.append(NodeStatus(node, lag, counts[node.name], held, said, late, timers, hold))
+            nodes.append(NodeStatus(node, lag, counts[node.name], suspended, said, late, timers, hold))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:

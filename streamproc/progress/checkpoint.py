@@ -27,7 +27,7 @@ class ForeignMetadata(Exception):
 
 @dataclass(frozen=True)
 class Suspicion:
-    """What is known of the processes that died while they held the partition."""
+    """What is known of the processes that died while they owned the partition."""
 
     starts: int = 0  # Starts that have neither ended cleanly nor got past where they began.
     running: int | None = None  # An offset of the stride that was about to run when this was committed.

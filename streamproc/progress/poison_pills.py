@@ -15,7 +15,7 @@ NARROW_STRIDE: Final = 256
 STRIDES_TO_CLEAR: Final = 512
 # One death could be a `kill -9` that happened to hit while the item ran.
 STRIKES_FOR_POISON: Final = 2
-# A process that has held the partition this long was not killed by what it found there.
+# A process that has owned the partition this long was not killed by what it found there.
 QUICK_DEATH_SECONDS: Final = 300.0
 _LIVES_KEPT: Final = NARROW_START + STRIKES_FOR_POISON  # All the deaths that a verdict rests on.
 
@@ -26,7 +26,7 @@ class PoisonPillDetector:
         found = checkpoint.suspicion
         self.suspicion = replace(_at_a_new_start(found) if new_start else found, running=None)
         self._began_at = checkpoint.offset
-        self._held_since: float | None = None
+        self._owned_since: float | None = None
 
     @property
     def stride(self) -> int | None:
@@ -43,9 +43,9 @@ class PoisonPillDetector:
         self.suspicion = replace(self.suspicion, lives=lives, started_at=int(now))
 
     def still_alive(self, now: float) -> None:
-        if self._held_since is None:
-            self._held_since = now
-        elif now - self._held_since >= QUICK_DEATH_SECONDS and self.suspicion.starts:
+        if self._owned_since is None:
+            self._owned_since = now
+        elif now - self._owned_since >= QUICK_DEATH_SECONDS and self.suspicion.starts:
             self.clear()
 
     def begin_stride(self, offset: int) -> None:
@@ -64,7 +64,7 @@ class PoisonPillDetector:
         self.suspicion = Suspicion()
 
     def end_cleanly(self) -> None:
-        """This start is not held against the partition, and mended code gets to try a poison pill again."""
+        """This start does not count against the partition, and mended code may try a poison pill again."""
         found = self.suspicion
         lives = found.lives[:-1]
         self.suspicion = Suspicion(

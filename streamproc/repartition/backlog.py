@@ -19,7 +19,7 @@ from streamproc.model.identity import first_appearance
 from streamproc.model.records import Message, Partition, Row
 from streamproc.model.weights import ROW_BYTES
 from streamproc.ops.reading import read_between
-from streamproc.repartition.scratch import HELD_BYTES, Scratch
+from streamproc.repartition.scratch import BUFFER_BYTES, Scratch
 from streamproc.repartition.standing import Standing
 from streamproc.repartition.state import OnProgress, place_of
 from streamproc.runtime.event_time.routes import rules_of
@@ -47,23 +47,23 @@ class Backlog:
 
     def copy(self, producer: Producer, partitions: int, limit: int, on_progress: OnProgress) -> None:
         shelf, topic = self._scratch.shelf(self._unread(on_progress)), self._node.layout.in_topic
-        held: defaultdict[int, list[Row]] = defaultdict(list)
+        buffered: defaultdict[int, list[Row]] = defaultdict(list)
         size = 0
 
         def flush() -> None:
-            for number, rows in held.items():
+            for number, rows in buffered.items():
                 producer.write(topic, rows, number)
             producer.commit()
-            self.items += sum(map(len, held.values()))
-            held.clear()
+            self.items += sum(map(len, buffered.values()))
+            buffered.clear()
             on_progress("unread items written", self.items)
 
         for _, packed in self._scratch.read(shelf, b"", _AFTER_ALL):
             row = _unpacked(packed)
             if len(packed) > limit // 2 and record_size(row) > limit:
                 self._broker.takes_compressed(topic, row, limit)  # If not, the write says why.
-            held[place_of(row[1], partitions)].append(row)
-            if (size := size + len(packed) + ROW_BYTES) > HELD_BYTES // 2:
+            buffered[place_of(row[1], partitions)].append(row)
+            if (size := size + len(packed) + ROW_BYTES) > BUFFER_BYTES // 2:
                 flush()
                 size = 0
         flush()

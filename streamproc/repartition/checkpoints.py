@@ -95,14 +95,14 @@ def _totals(old: Standing) -> tuple[Counts, dict[str, Any]]:
 class _Assignment:
     def __init__(self, checkpoints: Mapping[Partition, Checkpoint]) -> None:
         self._checkpoints = checkpoints
-        self.held: set[Partition] = set()
+        self.owned: set[Partition] = set()
 
     def assigned(self, partitions: Sequence[Partition]) -> Mapping[Partition, int]:
-        self.held.update(partitions)
+        self.owned.update(partitions)
         return {each: self._checkpoints.get(each, Checkpoint(0)).offset for each in partitions}
 
     def revoked(self, partitions: Sequence[Partition]) -> None:
-        self.held.difference_update(partitions)
+        self.owned.difference_update(partitions)
 
     lost = revoked
 
@@ -117,7 +117,7 @@ def in_group(
     with closing(
         broker.consumer(node.group, topics, assignment, client_id=client_id, together=node.stateful)
     ) as member:
-        while not assignment.held >= checkpoints.keys():
+        while not assignment.owned >= checkpoints.keys():
             if time.monotonic() > deadline:
                 raise StreamprocError(
                     f'group "{node.group}" still has other members; stop them, and run this again'

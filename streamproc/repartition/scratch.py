@@ -12,7 +12,7 @@ from streamproc.windows.layout import Changes
 
 Entries = Iterable[tuple[bytes, bytes]]
 
-HELD_BYTES: Final = 16 << 20
+BUFFER_BYTES: Final = 16 << 20
 _LONGEST_PAGE: Final = 2000
 
 
@@ -27,15 +27,15 @@ class Scratch:
 
     def shelf(self, entries: Entries = ()) -> LocalCopy:
         shelf, self._shelves = LocalCopy(self._state, self._shelves), self._shelves + 1
-        held: Changes = {}
+        buffered: Changes = {}
         size = 0
         for key, value in entries:
-            held[key] = value
-            if (size := size + len(key) + len(value) + ENTRY_OVERHEAD) > HELD_BYTES:
-                shelf.write(held)
-                held, size = {}, 0
-        if held:
-            shelf.write(held)
+            buffered[key] = value
+            if (size := size + len(key) + len(value) + ENTRY_OVERHEAD) > BUFFER_BYTES:
+                shelf.write(buffered)
+                buffered, size = {}, 0
+        if buffered:
+            shelf.write(buffered)
         return shelf
 
     def read(self, shelf: LocalCopy, start: bytes, stop: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -45,7 +45,7 @@ class Scratch:
             yield from page
             start = page[-1][0] + b"\0"
             size = sum([len(key) + len(value) for key, value in page]) / len(page) + ENTRY_OVERHEAD
-            limit = max(min(2 * limit, _LONGEST_PAGE, int(HELD_BYTES / self._shelves / size)), 1)
+            limit = max(min(2 * limit, _LONGEST_PAGE, int(BUFFER_BYTES / self._shelves / size)), 1)
 
     def close(self) -> None:
         try:

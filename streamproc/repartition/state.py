@@ -13,7 +13,7 @@ from streamproc.metadata.changelog_position import Position
 from streamproc.model.errors import DefinitionError
 from streamproc.model.records import Partition
 from streamproc.ops.reading import read_between
-from streamproc.repartition.scratch import HELD_BYTES, Entries, Scratch
+from streamproc.repartition.scratch import BUFFER_BYTES, Entries, Scratch
 from streamproc.repartition.standing import Standing
 from streamproc.runtime.state.local import LocalCopy
 from streamproc.runtime.state.restore import Restoration
@@ -49,7 +49,7 @@ def restored(
         for fetched in fetches:
             if not ((restoration := pending[fetched.partition]).done or restoration.problem):
                 restoration.read(fetched)
-            if sum(each.store.cached_bytes for each in pending.values()) > HELD_BYTES:
+            if sum(each.store.cached_bytes for each in pending.values()) > BUFFER_BYTES:
                 for each in pending.values():
                     each.store.write_back()
             on_progress("changelog records read", sum(each.records for each in pending.values()))
@@ -91,19 +91,19 @@ class ChangelogWriter:
         self._producer = producer
         self._node = node
         self._record_limit = record_limit
-        self._held: list[Changes] = [{} for _ in range(partitions)]
+        self._buffered: list[Changes] = [{} for _ in range(partitions)]
         self.positions = [Position.fresh() for _ in range(partitions)]
         self.entries = 0
 
     def write(self, entries: Entries, on_progress: OnProgress) -> None:
-        key_of, held, size = key_reader(self._node), self._held, 0
+        key_of, buffered, size = key_reader(self._node), self._buffered, 0
         is_join, largest = self._node.node.kind == "join", self._record_limit - chunks.OVERHEAD
         failed_rows: Counter[int] = Counter()
         for entry, value in entries:
             if is_join and entry == FAILED_ROWS:
                 continue
-            number = place_of(key_of(entry), len(held))
-            held[number][entry] = value
+            number = place_of(key_of(entry), len(buffered))
+            buffered[number][entry] = value
             if is_join and entry.startswith(FAILED_ROW):
                 failed_rows[number] += 1
             if (length := len(entry) + len(value)) > largest:
@@ -111,15 +111,15 @@ class ChangelogWriter:
                     f'node "{self._node.name}": key {key_of(entry)!r:.80} has {length:,} bytes of state, '
                     f"and the limit is {largest:,}"
                 )
-            if (size := size + length + ENTRY_OVERHEAD) > HELD_BYTES:
+            if (size := size + length + ENTRY_OVERHEAD) > BUFFER_BYTES:
                 self._flush(on_progress)
                 size = 0
         for number, count in failed_rows.items():
-            held[number][FAILED_ROWS] = count.to_bytes(8)
+            buffered[number][FAILED_ROWS] = count.to_bytes(8)
         self._flush(on_progress)
 
     def _flush(self, on_progress: OnProgress) -> None:
-        for number, (changes, position) in enumerate(zip(self._held, self.positions, strict=True)):
+        for number, (changes, position) in enumerate(zip(self._buffered, self.positions, strict=True)):
             head = chunks.Head(position.history, position.last + 1)
             rows = [(record, None, 0, None) for record in chunks.pack(changes, head, self._record_limit)]
             self._producer.write(self._node.layout.changelog_topic, rows, number)

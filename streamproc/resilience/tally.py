@@ -27,16 +27,16 @@ class Tally:
 
     def merge(self, buckets: Mapping[int, Sequence[int]]) -> None:
         for number, (seen, bad) in buckets.items():
-            held = self.buckets.get(number, Totals())
-            self.buckets[number] = Totals(held.seen + seen, held.bad + bad)
+            totals = self.buckets.get(number, Totals())
+            self.buckets[number] = Totals(totals.seen + seen, totals.bad + bad)
         if len(self.buckets) > BUCKETS:
             expired = max(self.buckets) - BUCKETS
-            self.buckets = {number: held for number, held in self.buckets.items() if number > expired}
+            self.buckets = {number: totals for number, totals in self.buckets.items() if number > expired}
 
     def totals(self, now: float) -> Totals:
         expired = self._bucket_at(now) - BUCKETS
-        recent = [held for number, held in self.buckets.items() if number > expired]
-        return Totals(sum(held.seen for held in recent), sum(held.bad for held in recent))
+        recent = [totals for number, totals in self.buckets.items() if number > expired]
+        return Totals(sum(totals.seen for totals in recent), sum(totals.bad for totals in recent))
 
     def _bucket_at(self, now: float) -> int:
         return 0 if self._window is None else math.floor(now * BUCKETS / self._window)

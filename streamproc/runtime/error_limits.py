@@ -81,7 +81,7 @@ class ErrorLimiter(CommitHook):
         elif self._has_rows(batch.partition):
             self._good[partition] += rows
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         self._review(now)
 
     def allowance(self) -> int | None:
@@ -172,11 +172,11 @@ class ErrorLimiter(CommitHook):
 
     def _add_up(self) -> None:
         self._known, before = self._fleet.known, self._total.buckets
-        held = {str(partition.id) for partition in self._tallies}
+        owned = {str(partition.id) for partition in self._tallies}
         others = [
             self._tally_of(count)
             for topic_partition, count in self._known.items()
-            if topic_partition not in held
+            if topic_partition not in owned
         ]
         self._total = Tally(self._limits.window)
         for tally in (*others, *self._tallies.values()):

@@ -30,7 +30,7 @@ class State:
 
 @dataclass(frozen=True)
 class Table:
-    """Made by `app.table`: the latest value for each key of a topic, held whole by every worker."""
+    """Made by `app.table`: the latest value for each key of a topic, kept whole by every worker."""
 
     topic: str
     codec: CodecLike | None = None
@@ -44,7 +44,7 @@ class AggregateSpec:
     result: Function | None = None
     # `None` for final results alone. Else the least time between a key's updates, in milliseconds.
     update_interval: int | None = None
-    held: frozenset[str] = frozenset()  # The names of the user's classes that an accumulator can hold.
+    stored: frozenset[str] = frozenset()  # The names of the user's classes that an accumulator can hold.
 
     @property
     def codec(self) -> StateCodec:
@@ -56,7 +56,7 @@ class StateSpec:
     logic: KeyedState
     codec: StateCodec
     in_time_order: bool = False
-    held: frozenset[str] = frozenset()  # The names of the user's classes that it can hold.
+    stored: frozenset[str] = frozenset()  # The names of the user's classes that it can hold.
 
 
 # The one node of a join by the rows' own keys, and the three of one by a foreign key.

@@ -30,7 +30,7 @@ def state_codec(
     return VersionedCodec(annotations, node, version, migrate, keyed=keyed)
 
 
-def held_classes(codec: StateCodec, annotations: Iterable[object]) -> frozenset[str]:
+def stored_classes(codec: StateCodec, annotations: Iterable[object]) -> frozenset[str]:
     """The names of the user's classes in these annotations, and in theirs."""
     return frozenset(kind.__name__ for kind in _reached(codec, annotations, set()) if kind is not Any)
 
@@ -43,8 +43,8 @@ def accumulator_classes(
     named = [each for each in (annotation_of(fold, 0), hints.get("return", Any)) if each is not Any]
     own = [*types, *(named or [Any if start is None else type(start)])]
     if Any in _reached(codec, own, set()):
-        return held_classes(codec, [*own, type(start), *hints.values(), *annotations_of(initial).values()])
-    return held_classes(codec, [*own, type(start), annotations_of(initial).get("return")])
+        return stored_classes(codec, [*own, type(start), *hints.values(), *annotations_of(initial).values()])
+    return stored_classes(codec, [*own, type(start), annotations_of(initial).get("return")])
 
 
 def _reached(codec: StateCodec, annotations: Iterable[Any], seen: set[type]) -> Iterator[Any]:

@@ -137,7 +137,7 @@ class StatefulMethods:
                 raise DefinitionError(
                     "an item can bridge two sessions; give merge=, which joins two accumulators"
                 )
-            codec, held = _accumulator_codec(name, initial, fold, types, version, migrate)
+            codec, stored = _accumulator_codec(name, initial, fold, types, version, migrate)
             logic = Aggregation(window, initial, fold, merge, codec, keeps_for)
             times = event_time, max_out_of_orderness, idle_timeout, max_ahead
             own_time = None if times == (None,) * 4 else self._restart_time(*times)
@@ -149,7 +149,7 @@ class StatefulMethods:
             source = self._keyed(f"{name}-rekey", key, None, item_type, options)
         waits_for = window or (None if ttl is None else Moments())
         timing = Timing(waits_for, item_type, bool(window), window.last_end(0) if window else 0, own_time)
-        spec = AggregateSpec(logic, item_type, result, interval, held)
+        spec = AggregateSpec(logic, item_type, result, interval, stored)
         details = {"window": str(window or "all time")}
         node = Node(
             name, "aggregate", [source], options, spec=spec, stateful=True, timing=timing, details=details

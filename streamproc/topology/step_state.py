@@ -8,7 +8,7 @@ from streamproc.resilience import checks
 from streamproc.topology.graph import Node, Timing
 from streamproc.topology.layout import TIMED
 from streamproc.topology.state_specs import State, StateSpec
-from streamproc.topology.state_versions import held_classes, state_codec
+from streamproc.topology.state_versions import state_codec, stored_classes
 from streamproc.topology.steps import Step, StepLike, as_step
 from streamproc.windows.assigners import LONGEST_SECONDS, Moments, milliseconds
 from streamproc.windows.keyed import KeyedState
@@ -29,7 +29,7 @@ def give_state(node: Node, state: State | bool, order: object) -> None:
         raise DefinitionError("state= is for steps over one item; move the batch to a node of its own")
     logic = _keyed_state(state)
     codec = state_codec(declared_classes(state.types), node.name, state.version, state.migrate, keyed=True)
-    node.spec, node.stateful = StateSpec(logic, codec, ordered, held_classes(codec, state.types)), True
+    node.spec, node.stateful = StateSpec(logic, codec, ordered, stored_classes(codec, state.types)), True
     node.steps = node.steps or [as_step(_unchanged)]
     node.on_timer = None if state.on_timer is None else _timer_step(state.on_timer)
     if ordered or node.on_timer or logic.by_event_time:

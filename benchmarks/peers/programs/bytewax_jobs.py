@@ -54,7 +54,7 @@ def encode(results):
 
 
 def counts(messages):
-    # A backlog's time is in its records alone, so the system's clock is held still and sets no timers.
+    # A backlog's time is in its records alone, so the system's clock stands still and sets no timers.
     clock = EventClock(
         lambda item: datetime.fromtimestamp(item[0] / 1000, UTC),
         wait_for_system_duration=timedelta(0),

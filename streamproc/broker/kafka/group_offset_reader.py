@@ -27,7 +27,7 @@ class GroupOffsetReader:
         self._config = config
         self._login = login
         self._clients: dict[str, tuple[Consumer, Watch]] = {}
-        self._lock = threading.Lock()  # Guards the two fields around it, and is never held during a request.
+        self._lock = threading.Lock()  # Guards the two fields around it, and is free during a request.
         self._closed = False
 
     def committed(

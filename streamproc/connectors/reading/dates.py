@@ -1,6 +1,6 @@
 """Dates as people write them, respelled as validation expects them.
 
-dateutil reads the text. It tries other orders until one makes a date, so its answer is held against
+dateutil reads the text. It tries other orders until one makes a date, so its answer is checked against
 what was written. Text that is no date at all comes back unchanged, for validation to refuse.
 """
 

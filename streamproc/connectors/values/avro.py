@@ -251,7 +251,7 @@ def _within(schema: Any) -> Iterator[Any]:
 def _plain(value: Any, origin: Any) -> Any:
     """Not by way of JSON: Avro has bytes, decimals and times of its own.
 
-    `origin` is what a model held before it was dumped, which still knows its class.
+    `origin` is what a model had before it was dumped, which still knows its class.
     """
     if isinstance(value, Enum):
         return value.value if isinstance(value.value, str) else value.name

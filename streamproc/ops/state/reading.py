@@ -22,7 +22,7 @@ from streamproc.ops.target import Target, control_entries
 from streamproc.topology.layout import TABLE_JOIN, NodeLayout, can_use_state
 from streamproc.windows.layout import pack_key, unpack_key
 
-_Held = tuple[bytes | None, int, Iterator[Entry]]  # A key, a partition, and what that has for it.
+_Kept = tuple[bytes | None, int, Iterator[Entry]]  # A key, a partition, and what that has for it.
 
 
 def kind_of(target: Target, name: str) -> Kind:
@@ -103,12 +103,12 @@ class NodeState:
         head = self._kind.keys.fields("key", key)
         return (head | row | {"format": FORMAT} for row in self._kind.rows(key, entries))
 
-    def _all(self) -> Iterator[_Held]:
+    def _all(self) -> Iterator[_Kept]:
         with closing(Sorter()) as sorter:
             read_committed(self._broker, self._kind.node, self._kind.key_of, sorter, self._progress)
             yield from _by_key(sorter.in_order())
 
 
-def _by_key(changes: Iterable[Sorted]) -> Iterator[_Held]:
+def _by_key(changes: Iterable[Sorted]) -> Iterator[_Kept]:
     for (packed, partition), group in groupby(live(changes), itemgetter(0, 1)):
         yield unpack_key(packed), partition, map(itemgetter(2, 4), group)

@@ -54,7 +54,7 @@ class Status(Enum):
     READY = auto()
     RUNNING = auto()  # Or queued in the executor.
     WAITING = auto()  # For its next attempt.
-    HELD = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
+    PENDING = auto()  # For a verdict on an outage, or for the user's dead-letter sink.
     HANDED_ON = auto()  # The stages of its chain have its outputs.
     PARKED = auto()  # It has left for the store, behind a held key.
     GONE = auto()  # Settled, or given up with its partition.
@@ -125,7 +125,7 @@ class Item:
 class Continuation:
     """An item's way through the steps. The executor owns it for the length of a job.
 
-    A job leaves it with a `result`, with an `error`, or with neither if an earlier item held it back.
+    A job leaves it with a `result`, with an `error`, or with neither if an earlier item stopped it.
     """
 
     __slots__ = (
@@ -158,7 +158,7 @@ class Continuation:
         self.excused_step = 0
         self.delivered = False  # It counts as processed even with no output of its own.
         self.state: Any = None  # `ctx.state`
-        self.ahead: Due | None = None  # It has held back, as this timer of its key has to run first.
+        self.ahead: Due | None = None  # It has yielded, as this timer of its key has to run first.
         self.result: Result | None = None
         self.error: BaseException | None = None
         self.failed_step: Step | str = ""  # A name stands for work of our own, such as "decode".

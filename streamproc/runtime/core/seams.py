@@ -41,8 +41,8 @@ class CommitHook:
         """Whether the partition's items may start. The dispatcher asks before it takes any."""
         return True
 
-    def tick(self, now: float, *, held: bool) -> None:
-        """In each `run_once`. If `held`, start no new work. `BrokerUnavailable` is tried again."""
+    def tick(self, now: float, *, suspended: bool) -> None:
+        """In each `run_once`. If `suspended`, start no new work. `BrokerUnavailable` is tried again."""
 
     def next_at(self) -> float | None:
         """When it next needs a tick, on the node's clock. Another thread can set `wake` instead."""

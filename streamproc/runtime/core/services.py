@@ -23,7 +23,7 @@ class PoisonPills:
 
     def __init__(self) -> None:
         self.life = f"{chance.getrandbits(24):06x}"  # Tells this run of the worker from those before it.
-        self.alone = threading.Lock()  # Held while a suspect item runs.
+        self.alone = threading.Lock()  # Locked while a suspect item runs.
         self.found = 0  # No lock: readers only ask whether it has changed.
 
 

@@ -50,9 +50,9 @@ class LateReporter(CommitHook):
     def note(self, first: Late, count: int) -> None:
         """On the loop, as late items settle."""
         self._first, self._count = self._first or first, self._count + count
-        self.tick(self._node.clock.now(), held=False)
+        self.tick(self._node.clock.now(), suspended=False)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._first and now >= self._quiet_until:
             self._quiet_until = now + _QUIET_SECONDS
             self._publish(self._warn(self._first))

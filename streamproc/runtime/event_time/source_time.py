@@ -32,7 +32,7 @@ class SourceTime(CommitHook):
         self._stamper = Stamper(self._rules, node.clock, JSON, annotation)
         self._decode = decoder(JSON, annotation)
         self._may_change = self._rules.extractor and not only_reads(self._rules.extractor)
-        self._held: tuple[PartitionState, Origin, WatermarkEmitter] | None = None
+        self._owned: tuple[PartitionState, Origin, WatermarkEmitter] | None = None
         self._chunks = 0
         self.waiting = False  # It has nothing to give for now.
 
@@ -46,8 +46,8 @@ class SourceTime(CommitHook):
     def enter(self, rows: Sequence[Row | None], write: Callable[[slice], None]) -> None:
         """Have the rows written, each straggler behind the watermark that makes it late."""
         start = 0
-        if self._held and rows:
-            _, origin, emitter = self._held
+        if self._owned and rows:
+            _, origin, emitter = self._owned
             self._chunks += 1
             watermark, top = origin.time, None
             allowed = self._rules.out_of_orderness_ms
@@ -74,28 +74,28 @@ class SourceTime(CommitHook):
         if self._readers:
             said = Progress(*partition.extra.get(TIME, ()))
             emitter = WatermarkEmitter(self._node, self._task, self._readers, partition.id, said)
-            self._held = partition, Origin(self._rules, self._ends, said.time), emitter
+            self._owned = partition, Origin(self._rules, self._ends, said.time), emitter
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
-        self._held = None
+        self._owned = None
 
-    def tick(self, now: float, *, held: bool) -> None:
-        if self._held:
-            origin = self._held[1]
+    def tick(self, now: float, *, suspended: bool) -> None:
+        if self._owned:
+            origin = self._owned[1]
             before = origin.progress()
-            origin.observe(now, self._chunks, drained=self.waiting and not held)
+            origin.observe(now, self._chunks, drained=self.waiting and not suspended)
             if origin.progress() != before:
                 self.prepare()
 
     def next_at(self) -> float | None:
-        return self._held[1].next_at if self._held else None
+        return self._owned[1].next_at if self._owned else None
 
     def prepare(self) -> None:
-        if self._held:
-            partition, origin, emitter = self._held
+        if self._owned:
+            partition, origin, emitter = self._owned
             emitter.emit(origin.progress(), origin.mover())
             partition.save(TIME, [origin.time, int(origin.progress().idle)])
 
     def report(self) -> Mapping[str, Any]:
-        time = self._held[1].progress().time if self._held else NEVER
+        time = self._owned[1].progress().time if self._owned else NEVER
         return {"watermark": time / 1000} if time > NEVER else {}

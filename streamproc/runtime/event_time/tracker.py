@@ -69,10 +69,10 @@ class EventTimeTracker(CommitHook):
         self._relays.pop(partition, None)
         self._heard.pop(partition, None)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         for partition, entry in self._entries.items():
             before = entry.origin.progress()
-            entry.origin.observe(now, partition.end, drained=partition.drained and not held)
+            entry.origin.observe(now, partition.end, drained=partition.drained and not suspended)
             if entry.urgent or entry.origin.progress() != before:
                 self._emit(partition, entry)
 

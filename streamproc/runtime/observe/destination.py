@@ -53,7 +53,7 @@ class SinkFeeder(CommitHook):
     def rolled_back(self) -> None:
         self._uncommitted = []
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._uncommitted and not any(partition.changed for partition in self._task.partitions.values()):
             self._task.outbox.urgent = True  # A refused request changes no checkpoint.
         while self._handed and self._handed[0][0].done():

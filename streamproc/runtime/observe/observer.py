@@ -149,7 +149,7 @@ class SampledItems(CommitHook):
                 self.note_error(item, visit)
                 self.spans.end(visit.span, item, None)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if untold := self._refused - self._told:
             self._told += untold
             options = self._node.services.plan.graph.lineage

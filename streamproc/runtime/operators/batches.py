@@ -192,7 +192,7 @@ class BatchPipeline(Pipeline):
         if disposition == "error" or goes_on(disposition):
             return True
         if retries_left == 0 and options.breaker and options.breaker.when_open == "pause":
-            # The items are held, not given up, while nothing shows that the dependency works.
+            # The items are kept, not given up, while nothing shows that the dependency works.
             return self._succeeded_at >= min(each.continuation.item.since for each in entries)
         return retries_left <= 0
 

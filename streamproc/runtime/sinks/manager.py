@@ -79,7 +79,7 @@ class SinkManager(CommitHook):
     def ready(self, partition: PartitionState) -> bool:
         return bool(self._ownership and self._ownership.stage is _Stage.READY and self._ownership.proven)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         ownership = self._ownership
         if ownership is None or ownership.stage is _Stage.READY or self._node.stopping:
             return

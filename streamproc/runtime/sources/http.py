@@ -50,9 +50,9 @@ class HttpIntake(CommitHook):
     def teardown(self) -> None:
         self._listening.close()
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         for partition in self._task.partitions.values():
-            if partition.committed and partition.drained and not held:
+            if partition.committed and partition.drained and not suspended:
                 self._ingress.rest(partition, Problems())
             else:
                 self._ingress.stir()
@@ -77,7 +77,7 @@ class HttpIntake(CommitHook):
             raise TooLarge(f"the record is over the {self._limit:,} bytes that its topic takes")
         if services.shutdown.requested.is_set():
             raise Refused("the worker is stopping")
-        if services.control.why_held(self._node.layout.stored_name):
+        if services.control.why_suspended(self._node.layout.stored_name):
             raise Refused("the topology is paused or halted")
         future: Future[None] = Future()
         self._waiting.put(((row[0], row[1], int(self._node.clock.now() * 1000), row[3]), future))

@@ -83,8 +83,8 @@ class Ingress(CommitHook):
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         self._resting = None
 
-    def tick(self, now: float, *, held: bool) -> None:
-        if not held:
+    def tick(self, now: float, *, suspended: bool) -> None:
+        if not suspended:
             self._beat()
 
     def _write(self, alike: Sequence[Row], each: Sequence[Sequence[Write]]) -> None:

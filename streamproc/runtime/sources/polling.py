@@ -57,7 +57,7 @@ class SourcePoller(CommitHook):
         self._thread = SideThread(f"{node.name}-source", task.wake.set)
         self._ownership: _Ownership | None = None
         self._last_asked: Future[Taken | None] | None = None
-        self._held = True
+        self._suspended = True
         self._interval = _FIRST_INTERVAL
         self._note: str | None = None
 
@@ -72,9 +72,9 @@ class SourcePoller(CommitHook):
             self._thread.submit(self._ownership.reading.close)
             self._ownership = None
 
-    def tick(self, now: float, *, held: bool) -> None:
-        self._held, ownership = held, self._ownership
-        if held or ownership is None or not ownership.partition.committed:
+    def tick(self, now: float, *, suspended: bool) -> None:
+        self._suspended, ownership = suspended, self._ownership
+        if suspended or ownership is None or not ownership.partition.committed:
             return
         if ownership.asked and ownership.asked.done():
             asked, ownership.asked = ownership.asked, None
@@ -85,11 +85,11 @@ class SourcePoller(CommitHook):
 
     def next_at(self) -> float | None:
         ownership = self._ownership
-        return ownership.ask_at if ownership and not ownership.asked and not self._held else None
+        return ownership.ask_at if ownership and not ownership.asked and not self._suspended else None
 
     @property
     def busy(self) -> bool:
-        return bool(self._ownership and self._ownership.asked and not self._held)
+        return bool(self._ownership and self._ownership.asked and not self._suspended)
 
     def committed(self) -> None:
         if self._ownership:

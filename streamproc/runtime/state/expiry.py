@@ -52,7 +52,7 @@ class Expiry(CommitHook):
         ready = (entry for number, entry in self._cursors.items() if number in self._manager.stores)
         return min((self._logic.due_at(entry) / 1000 for entry in ready), default=None)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         self._unfinished = False
         for number, entry in list(self._cursors.items()):
             time = self._event_time(number) if self._event_time else round(now * 1000)

@@ -66,9 +66,9 @@ class LocalState:
             self.disk.delete(_prefix(number), _prefix(number + 1))
             self.numbers.remove(number)
 
-    def remove_unused(self, held: Collection[int], now: float) -> list[int]:
-        """Removes and returns the copies of partitions that no call for `KEPT_SECONDS` has found held."""
-        self._away_since = {n: self._away_since.get(n, now) for n in self.numbers if n not in held}
+    def remove_unused(self, owned: Collection[int], now: float) -> list[int]:
+        """Removes and returns the copies of partitions that no call for `KEPT_SECONDS` has found owned."""
+        self._away_since = {n: self._away_since.get(n, now) for n in self.numbers if n not in owned}
         unused = sorted(n for n, since in self._away_since.items() if now - since >= KEPT_SECONDS)
         for number in unused:
             self.remove(number)

@@ -37,7 +37,7 @@ _GROWTH_SECONDS: Final = 60.0  # How often to look for partitions that were adde
 
 
 class TableCopy(CommitHook):
-    """Holds the node back until it has read all that the topic held at the start, then follows it."""
+    """Holds the node back until it has read all that the topic had at the start, then follows it."""
 
     def __init__(self, node: NodeContext, task: TaskState, topic: str, *, json_keys: bool) -> None:
         self._json_keys = json_keys
@@ -72,7 +72,7 @@ class TableCopy(CommitHook):
     def busy(self) -> bool:
         return bool(self._left or self._starts) and not self._node.stopping
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         self._look_for_partitions()
         if not self._positions:
             return

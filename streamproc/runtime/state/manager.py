@@ -89,13 +89,13 @@ class StateManager(CommitHook):
     def busy(self) -> bool:
         return bool(self._waiting or self._restorer.pending) and not self._node.stopping
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self.busy:
             if not self._restorer.waiting:
                 self._task.wake.set()
             if not self._is_opening():
                 self._restore()
-        elif not held:
+        elif not suspended:
             self._remove_unused()
 
     def prepare(self) -> None:

@@ -92,7 +92,7 @@ class Timekeeper(CommitHook):
         self._readers = watermark_readers(node)
         self._what = "timers and stored items" if node.plan.node.is_transform else "windows"
         self._may_hint = node.services.settings.until_done and not node.services.settings.flush
-        self._held = False
+        self._suspended = False
         self._next_number = FIRST_DUE
         self._watermarks: dict[int, PartitionWatermark] = {}
         self._uncommitted: Counter[Outcome] = Counter()
@@ -150,14 +150,16 @@ class Timekeeper(CommitHook):
             current.follow_source()
         self._task.wake.set()
 
-    def tick(self, now: float, *, held: bool) -> None:
-        self._held = held
+    def tick(self, now: float, *, suspended: bool) -> None:
+        self._suspended = suspended
         for number, current in list(self._watermarks.items()):
             line, partitions = self.timelines.get(number) or self._begin(number), self._inputs(number)
             if isinstance(current.source, Origin):
                 current.catch_up(partitions[0], present(self._node.clock))
                 if current.source.rules.idle_timeout or current.idle:
-                    drained = bool(line) and not held and all(partition.drained for partition in partitions)
+                    drained = (
+                        bool(line) and not suspended and all(partition.drained for partition in partitions)
+                    )
                     current.source.observe(now, sum(each.end for each in partitions), drained=drained)
                     current.follow_source()
             if line:
@@ -242,7 +244,7 @@ class Timekeeper(CommitHook):
 
     def _may_take(self, line: Timeline) -> bool:
         due = line.due
-        if self._held or self._node.stopping or due.backlog or due.key_queues.in_batch:
+        if self._suspended or self._node.stopping or due.backlog or due.key_queues.in_batch:
             return False
         return due.home.committed is not None and self._may_speak(due.id.number) and min(self._room()) > 0
 

@@ -119,7 +119,7 @@ class Collector:
             self._gate.concluded(job, continuations, now)
         if self._task.relay and len(continuations) > 1:
             self._task.relay.tie([each for each in continuations if each.result is not None])
-        failed, held_back, outputs = [], [], 0
+        failed, deferred, outputs = [], [], 0
         for continuation in continuations:
             if continuation.result is not None:
                 outputs += continuation.result.outcome is Outcome.PROCESSED
@@ -130,13 +130,13 @@ class Collector:
                 if ahead := continuation.ahead:
                     continuation.ahead = None
                     self._schedule.put_ahead(ahead, continuation.item, now)
-                held_back.append(continuation.item)
+                deferred.append(continuation.item)
                 self._schedule.lighten(continuation.item)
         self._supervisor.delivered(outputs)
         if failed:
             self._failures.handle(failed, now)
-        if held_back:
-            self._schedule.release_all(held_back)
+        if deferred:
+            self._schedule.release_all(deferred)
 
     def _lay_to_rest(self, job: Attempt) -> None:
         """An abandoned call has returned. A retry that has not begun can go on at the step that failed."""

@@ -84,18 +84,18 @@ class Dispatcher:
         if moved:
             self.recall()
         self._failures.review(now, breaker_moved=moved, busy=self.busy)
-        self._renewal.tick(now, self.jobs, held=bool(self._supervisor.why_held()))
+        self._renewal.tick(now, self.jobs, suspended=bool(self._supervisor.why_suspended()))
         self._schedule.release_due(now)
         if self._parking:
             self._parking.relieve()
         relay = self._task.relay
         stride = self._isolation.allowance(busy=self.busy or bool(relay and relay.holding))
         try:
-            if not (self._supervisor.why_held() or self._renewal.under_way):
+            if not (self._supervisor.why_suspended() or self._renewal.under_way):
                 self._choose(now, stride)
         except BreakerOpen as refusal:
             self._supervisor.fail(refusal)
-        if self._supervisor.why_held():
+        if self._supervisor.why_suspended():
             self.recall()
         if stride is not None:
             self._isolation.begin_stride(self._new)

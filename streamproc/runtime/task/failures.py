@@ -69,7 +69,7 @@ class Failures:
         if breaker_moved:
             for item in (*self._schedule.waiting, *self._schedule.ready):
                 self.suspects.refund(item)
-        if self._supervisor.why_held():  # This wait is not the breaker's, and leaves max_pause alone.
+        if self._supervisor.why_suspended():  # This wait is not the breaker's, and leaves max_pause alone.
             for item in self._schedule.ready:
                 item.refused_at = None
         else:
@@ -77,7 +77,7 @@ class Failures:
 
     def next_at(self) -> float | None:
         at = self.suspects.next_at
-        return None if at is None or self._supervisor.why_held() else at
+        return None if at is None or self._supervisor.why_suspended() else at
 
     def _decide(self, continuation: Continuation, now: float, delays: dict[int, float]) -> None:
         item, error, retry = continuation.item, continuation.error, self._options.item_retry
@@ -176,7 +176,7 @@ class Failures:
             item.envelope = {field: each for field, each in item.envelope.items() if field != HOLDS_KEY}
         letter = self._dispositions.dead_letter(continuation, error, item.attempts)
         if sink := node.plan.dead_letter_sink:
-            item.status = Status.HELD
+            item.status = Status.PENDING
             work = partial(_hand_to_sink, sink, letter, self._offload)
             return self._submit([ControlJob(work, partial(self._sink_returned, continuation, error))])
         try:
@@ -190,7 +190,7 @@ class Failures:
     def _sink_returned(
         self, continuation: Continuation, cause: BaseException, error: BaseException | None
     ) -> None:
-        if continuation.item.status is not Status.HELD:
+        if continuation.item.status is not Status.PENDING:
             return
         if error is None:
             self._dispositions.log(continuation, cause, "dead-lettered")

@@ -31,7 +31,7 @@ _RENEW_SECONDS = 30.0
 class GroupMember:
     """`drain` lets the calls for departing partitions finish, and `forget` gives up a partition's items.
 
-    `expired` hears what bulk outputs a transaction held that has run out of time.
+    `expired` hears what bulk outputs a transaction had that has run out of time.
     """
 
     def __init__(
@@ -108,9 +108,9 @@ class GroupMember:
             hook.prepare()
         self.flush()
         # Offsets go into every transaction, because they are what fences a worker that was put out.
-        held = list(self._task.partitions.values())
+        owned = list(self._task.partitions.values())
         renewing = self._renewal_is_due
-        partitions = [partition for partition in held if renewing or partition.changed] or held[:1]
+        partitions = [partition for partition in owned if renewing or partition.changed] or owned[:1]
         offsets = {partition.id: partition.to_commit() for partition in partitions}
         self._producer.commit(self.consumer, offsets)
         self._task.outbox.clear()
@@ -209,9 +209,9 @@ class GroupMember:
 
     def revoked(self, partitions: Sequence[Partition]) -> None:
         try:
-            if held := [each for id in partitions if (each := self._task.partitions.get(id))]:
-                self._drain(held)
-                self.end_cleanly(held)
+            if owned := [each for id in partitions if (each := self._task.partitions.get(id))]:
+                self._drain(owned)
+                self.end_cleanly(owned)
         except WriteFailed as error:
             self.roll_back(error)
         finally:

@@ -57,7 +57,7 @@ class Isolation:
             self.unlock()
 
     def pill_found(self) -> None:
-        """That explains the deaths that were held against other partitions and nodes too."""
+        """That explains the deaths that were counted against other partitions and nodes too."""
         self._node.services.poison_pills.found += 1
         self._clear_partitions()
 

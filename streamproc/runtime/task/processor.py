@@ -81,13 +81,13 @@ class Processor:
         return min((each for each in times if each is not None), default=None)
 
     def advance(self, now: float, *, broken: bool) -> None:
-        held = broken or bool(self.supervisor.why_held())
+        suspended = broken or bool(self.supervisor.why_suspended())
         for hook in self.state.hooks:
-            hook.tick(now, held=held)
+            hook.tick(now, suspended=suspended)
         self.dispatcher.dispatch(now)
 
     def describe(self, broken: str | None = None) -> dict[str, Any]:
-        blocked = self.supervisor.why_held() or broken or self.gate.blocked
+        blocked = self.supervisor.why_suspended() or broken or self.gate.blocked
         return describe_node(self.node, self.state, self.executor, blocked)
 
     def release(self, deadline: float) -> None:

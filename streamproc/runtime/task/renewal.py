@@ -67,10 +67,10 @@ class Renewal:
         work = partial(self._resources.renew, self._take_unused(jobs))
         self._executor.submit([ControlJob(work, partial(self._ended, permit, now))])
 
-    def tick(self, now: float, jobs: Collection[Job], *, held: bool) -> None:
+    def tick(self, now: float, jobs: Collection[Job], *, suspended: bool) -> None:
         if self.next_at is not None and now >= self.next_at:
             self.next_at = None
-        if not held and self.has_resources and (unused := self._take_unused(jobs)):
+        if not suspended and self.has_resources and (unused := self._take_unused(jobs)):
             self._executor.submit([ControlJob(partial(self._resources.discard, unused), lambda _: None)])
 
     def _take_unused(self, jobs: Collection[Job]) -> list[Opening]:

@@ -44,7 +44,7 @@ class Resources:
             self._hooks = stack.pop_all()
 
     async def renew(self, unused: Sequence[Opening]) -> None:
-        """These close first, for a resource may be one that can be held only once."""
+        """These close first, for a resource may be one that can be acquired only once."""
         await self.discard(unused)
         await self._open_resources()
         if self._closed:  # A shutdown did not wait for this.

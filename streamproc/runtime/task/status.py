@@ -56,10 +56,10 @@ def describe_node(
     waiting = [item for item in failed if item.status is not Status.RUNNING or item in queued]
     suspects = sum(item.is_suspect for item in items)
     full = [each for each in partitions if each.stalled and each.backlog and len(each.window)]
-    held_up = full and (waiting or (task.relay and task.relay.awaits_retry))
+    stuck = full and (waiting or (task.relay and task.relay.awaits_retry))
     report: dict[str, Any] = {
         "partitions": list(map(str, task.partitions)),
-        "blocked": blocked or (_why_full(node, task, full[0]) if held_up else None),
+        "blocked": blocked or (_why_full(node, task, full[0]) if stuck else None),
         "running": len(executor.running),
         "waiting_retry": len(waiting),
         "suspects": suspects,

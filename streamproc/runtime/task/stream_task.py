@@ -75,7 +75,7 @@ class StreamTask(Processor):
             self._dormant &= not any(each.backlog for each in self.state.partitions.values())
             if self._dormant:
                 for hook in self._own_hooks:
-                    hook.tick(self.node.clock.now(), held=False)
+                    hook.tick(self.node.clock.now(), suspended=False)
             else:
                 self._work(self.processors)
             self.member.flush()

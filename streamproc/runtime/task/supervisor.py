@@ -48,12 +48,12 @@ class Supervisor:
         self.failure: NodeFailed | None = None  # Why it has ended.
         self.dispensable = False  # The policy lets the worker go on without it.
 
-    def why_held(self) -> str | None:
+    def why_suspended(self) -> str | None:
         """Why no item may start, for any reason but the gate."""
         return "stopping" if self._node.stopping and not self.finishes_when_stopping else self.obstacle()
 
     def obstacle(self) -> str | None:
-        """As `why_held`, leaving a stop aside."""
+        """As `why_suspended`, leaving a stop aside."""
         node = self._node
         if self.phase is not Phase.RUNNING:
             if self._error is None:
@@ -61,7 +61,7 @@ class Supervisor:
             cause = decisions.described(self._error, self._where)
             return f"{'failed' if self.failure else 'restarting'} after {cause}"
         reasons = (hook.blocked for hook in self._task.hooks)
-        steered = node.services.control.why_held(node.layout.stored_name)
+        steered = node.services.control.why_suspended(node.layout.stored_name)
         return steered or next(filter(None, reasons), None)
 
     def fail(self, error: BaseException, where: str = "") -> None:

@@ -21,8 +21,8 @@ class Suspects:
         self._task = task
         self._schedule = schedule
         self._gate = gate
-        self._held: dict[Item, Callable[[], None]] = {}  # With what gives each up.
-        self._new: list[Item] = []  # Held since the last review.
+        self._suspects: dict[Item, Callable[[], None]] = {}  # With what gives each up.
+        self._new: list[Item] = []  # Set aside since the last review.
         self._facts: Hashable = None  # Those of the last review: while they stand, so do its verdicts.
         self._remind_at = 0.0
         self.next_at: float | None = None
@@ -30,9 +30,9 @@ class Suspects:
 
     def hold(self, item: Item, give_up: Callable[[], None]) -> None:
         assert item.account
-        item.status, item.account.suspect = Status.HELD, True
+        item.status, item.account.suspect = Status.PENDING, True
         self._schedule.lighten(item)
-        self._held[item] = give_up
+        self._suspects[item] = give_up
         self._new.append(item)
 
     def refund(self, item: Item) -> int:
@@ -53,7 +53,7 @@ class Suspects:
         """Forgive what turns out to have been an outage, try again, and give up what is known to be bad."""
         circuit, settings = self._gate.circuit, self._node.plan.resilience.breaker
         assert circuit and settings
-        if not self._held:
+        if not self._suspects:
             self.next_at = None
             if not self._gate.closed and self._schedule.ready and self._is_last_to_finish():
                 self._say_what_the_run_waits_for(now, f"{circuit}, and no probe has succeeded")
@@ -65,24 +65,24 @@ class Suspects:
         facts = situation[1:3], circuit.generation, circuit.closed_by_operator, self._gate.last_successes()
         items, self._new = self._new, []
         if facts != self._facts or (self.next_at is not None and now >= self.next_at):
-            items, self._facts, self.next_at = list(self._held), facts, None
+            items, self._facts, self.next_at = list(self._suspects), facts, None
         for item in items:
             self._act(item, situation)
-        if self._held and situation.input_is_over and not self._schedule.ready:
-            self._say_what_the_run_waits_for(now, describe_suspects(len(self._held), settings.name))
+        if self._suspects and situation.input_is_over and not self._schedule.ready:
+            self._say_what_the_run_waits_for(now, describe_suspects(len(self._suspects), settings.name))
 
     def _act(self, item: Item, situation: Situation) -> None:
         circuit, account = self._gate.circuit, item.account
-        if item.status is not Status.HELD:  # Its partition has gone.
-            del self._held[item]
+        if item.status is not Status.PENDING:  # Its partition has gone.
+            del self._suspects[item]
             return
         assert circuit and account
         self.refund(item)
         verdict = account.judge(circuit, situation) if account.suspect else Verdict.TRY
         if verdict is Verdict.BAD:
-            self._held.pop(item)()
+            self._suspects.pop(item)()
         elif verdict is Verdict.TRY:
-            del self._held[item]
+            del self._suspects[item]
             self.retries += account.suspect
             self._schedule.release(item, first=account.suspect)
         elif (at := account.next_at(circuit, situation.now)) is not None:

@@ -85,8 +85,8 @@ class WorkerMonitor:
             if self._exported or self._settings.http:
                 # Not as the metrics are read: they matter most when the broker does not answer.
                 with suppress(BrokerError):
-                    held = [each for task in list(tasks.values()) for each in task.status.positions]
-                    self._ends = services.broker.offsets(set(held), "end") if held else {}
+                    owned = [each for task in list(tasks.values()) for each in task.status.positions]
+                    self._ends = services.broker.offsets(set(owned), "end") if owned else {}
             if services.shutdown.requested.wait(_LOOK_SECONDS):
                 return
 

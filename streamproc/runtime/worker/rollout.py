@@ -133,8 +133,8 @@ class Rollout(ControlView):
             return f"left to the new workers, as its state now has {lack}"
         return self._stood_down.get(node)
 
-    def why_held(self, node: str) -> str | None:
-        return self.why_stood_down(node) or super().why_held(node)
+    def why_suspended(self, node: str) -> str | None:
+        return self.why_stood_down(node) or super().why_suspended(node)
 
     def apply(self, key: str, entry: Entry | None) -> None:
         if self._has_adopted and entry and key.startswith(control.GENERATION_PREFIX):

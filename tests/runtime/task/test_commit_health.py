@@ -68,8 +68,8 @@ def test_a_node_without_partitions_is_in_trouble_until_its_coordinator_answers()
     node.fail(10, node.open())
     node.now = 100
     with pytest.raises(BrokerUnavailable):
-        wait_until(lambda: node.health.tick(0, held=False))
+        wait_until(lambda: node.health.tick(0, suspended=False))
     assert node.seconds(100) == 90
     node.coordinator_answers = True
-    wait_until(lambda: node.health.tick(0, held=False) or node.seconds(100) is None)
+    wait_until(lambda: node.health.tick(0, suspended=False) or node.seconds(100) is None)
     node.health.close(0)

@@ -39,7 +39,7 @@ def describe(watch: Watch, group: str, topics: Sequence[str]) -> Description | N
         return None
     finally:
         close_clients(partial(admin.__exit__, None, None, None))
-    held = sum(
+    owned = sum(
         each.topic in topics for member in found.members for each in member.assignment.topic_partitions
     )
-    return Description(found.state != ConsumerGroupState.STABLE, found.partition_assignor, held < count)
+    return Description(found.state != ConsumerGroupState.STABLE, found.partition_assignor, owned < count)

@@ -48,8 +48,8 @@ class HoldManager(CommitHook):
         unfinished = (not each.surveyed or self._may_release(n) for n, each in self.ledgers.items())
         return not self._node.stopping and any(unfinished)
 
-    def tick(self, now: float, *, held: bool) -> None:
-        self._may_start = not held
+    def tick(self, now: float, *, suspended: bool) -> None:
+        self._may_start = not suspended
         for number in self._stores.stores:
             ledger = self.ledgers.get(number) or self._begin(number)
             if not ledger.surveyed:

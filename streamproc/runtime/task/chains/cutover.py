@@ -50,7 +50,7 @@ class Cutover(CommitHook):
     def busy(self) -> bool:
         return self._look is not None and not self._node.stopping
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._look is None:
             if self._waiting and self._node.monotonic() >= self._look_at:
                 self._look = self._thread.submit(self._drain.is_over)

@@ -53,7 +53,7 @@ class CommitHealth(CommitHook):
         if self._committed.pop(partition.id) != _progress(partition):
             self._set_back.add(partition.id)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         node, probe = self._node, self._probe
         # A failure within the last second may be one of a row.
         idle = self.trouble and not self._task.partitions and node.monotonic() - self._failed_at > 1

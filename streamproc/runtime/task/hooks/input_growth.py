@@ -31,7 +31,7 @@ class InputGrowth(CommitHook):
     def blocked(self) -> str | None:
         return self._found
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._found and not self._stopped:
             self._stop()
         if not (self._found or self._thread.unfinished) and self._node.monotonic() >= self._look_at:

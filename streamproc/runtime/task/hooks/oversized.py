@@ -40,7 +40,7 @@ class OversizedItems(CommitHook):
         self._suspects: dict[tuple[Partition, int], _Suspect] = {}
 
     def expired(self, bulks: Sequence[Bulk]) -> None:
-        """The transaction that held these has run out of time."""
+        """The transaction that had these has run out of time."""
         for bulk in (each for each in bulks if each.offset < FIRST_DUE):
             suspect = self._suspects.setdefault((bulk.partition, bulk.offset), _Suspect(bulk))
             suspect.bulk, suspect.expired = bulk, len(bulks) == 1 and bulk.weight >= BATCH_BYTES

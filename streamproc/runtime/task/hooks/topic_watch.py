@@ -53,7 +53,7 @@ class TopicWatch(CommitHook):
     def busy(self) -> bool:
         return bool(self._in_doubt) and not self._node.stopping
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._answer and self._answer.done():
             answer, self._answer = self._answer, None
             self._compare(answer.result())
