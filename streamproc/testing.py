@@ -163,7 +163,7 @@ class Driver:
         letters = map(DeadLetter.from_message, self._messages(topic) if topic else ())
         return [letter for letter in letters if letter and letter.node == layout.stored_name]
 
-    def retry(self, letter: DeadLetter, value: Any = CARRIED) -> None:
+    def retry(self, letter: DeadLetter, *, value: Any = CARRIED) -> None:
         """Do as `streamproc dlq retry` does, with a corrected value if one is given. Bytes go as they are."""
         corrected = None
         if value is not CARRIED:

@@ -17,7 +17,7 @@ from streamproc.metadata.state_classes import StateClasses, classes_key
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.actions import Action, record
 from streamproc.ops.target import Target, control_entries
-from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.layout import HOLD, Layout, NodeLayout
 from streamproc.topology.plan import Plan
 
 
@@ -145,4 +145,5 @@ def _facts(layout: Layout, node: NodeLayout) -> dict[str, Any]:
         "dead letters": node.dead_letter_topic,
         "guarantee": layout.guarantee,
         **node.details,
+        HOLD: "yes" if node.holds else None,
     }

@@ -17,6 +17,16 @@ def test_creating_a_topic_again_changes_nothing_and_asking_creates_none(bench):
         assert bench.broker.partition_counts([name, f"{name}.missing"]) == {name: 3}
 
 
+def test_partitions_are_added_once_and_can_be_written_at_once(bench):
+    name = bench.topic(partitions=1)[0].topic
+    for count in 3, 3, 2:
+        bench.broker.add_partitions({name: count})
+        assert bench.broker.partition_counts([name]) == {name: 3}
+    producer = bench.producer()
+    producer.write(name, [(b"value", None, 0, None)], 2)
+    producer.commit()
+
+
 def test_calls_about_nothing_answer_nothing(bench):
     broker = bench.broker
     broker.create_topics([])
