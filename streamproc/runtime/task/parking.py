@@ -63,11 +63,10 @@ class Parking:
         plain = not (partition.own and any(message.headers() for message in messages))
         if plain and not ledger.keys:
             return messages, passed
-        known, quick, running = ledger.known, plain and ledger.knows_all, []
+        known, quick, ordinary, running = ledger.known, plain and ledger.knows_all, Course.ORDINARY, []
         for message in messages:
-            if (quick and message.key() not in known) or (
-                course := self.course_of(partition, message)
-            ) is Course.ORDINARY:
+            is_free = quick and message.key() not in known
+            if (course := ordinary if is_free else self.course_of(partition, message)) is ordinary:
                 running.append(message)
             elif course is Course.ASIDE and type(message) is not Due:
                 passed.append(message)
@@ -82,7 +81,7 @@ class Parking:
             key = message.key()
             assert key is not None
             if type(message) is Released:
-                ledger.come_back(message, settled=False)
+                ledger.come_back([message], settled=False)
             elif RELEASE in (envelope := _envelope(partition, message)):
                 ledger.stop_waiting_for(key, envelope[RELEASE])
             else:

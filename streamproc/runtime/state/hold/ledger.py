@@ -1,6 +1,6 @@
 """The held keys and parked items of one store. Only the task's loop calls it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Final
 
@@ -119,15 +119,16 @@ class Ledger:
                     break
         return taken
 
-    def come_back(self, message: Released, *, settled: bool) -> None:
-        key, release = message.held_key, message.release
+    def come_back(self, messages: Sequence[Released], *, settled: bool) -> None:
+        """Of one key. Unless they have settled, they stay parked."""
+        key, release = messages[0].held_key, messages[0].release
         hold = self._leave(key)
-        release.left -= 1
+        release.left -= len(messages)
         if not release.left:
             del self._releases[key]
         if settled:
-            self._store.update(dict.fromkeys(message.entries, ABSENT))
-            hold.parked -= 1
+            self._store.update({entry: ABSENT for message in messages for entry in message.entries})
+            hold.parked -= len(messages)
             while hold.first < hold.end and not self._store.get(parked_entry(key, hold.first)):
                 hold.first += 1
         self._write(key, hold)

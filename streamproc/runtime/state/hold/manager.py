@@ -2,9 +2,11 @@
 
 import heapq
 from collections.abc import Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Final
 
-from streamproc.metadata.held_keys import FIGURES, HOLDS_KEY
+from streamproc.metadata.held_keys import FIGURES, HOLDS_KEY, Figures
 from streamproc.model.identity import FIRST_RELEASED, Released, item_name
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -32,11 +34,18 @@ class HoldManager(CommitHook):
         self._task = task
         self._stores = stores
         self._may_start = False
+        self._may_hint = node.services.settings.until_done  # Such a run could pass for complete.
         self._next_number = FIRST_RELEASED
         self.ledgers: dict[int, Ledger] = {}  # By partition number, from when its store is ready.
         self.longest_key = stores.entry_limit // 2
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
+        if clean and self._node.stopping and self._may_hint:
+            self._may_hint = False
+            left = Figures(*map(sum, zip(*(each.figures for each in self.ledgers.values()), strict=True)))
+            if left.held_keys:
+                way_out = "`streamproc dlq retry` or `dlq cancel` releases a key"
+                self._node.log.warning('node "%s" ends with %s; %s', self._node.name, left, way_out)
         self.ledgers.pop(partition.id.number, None)
 
     def ready(self, partition: PartitionState) -> bool:
@@ -65,7 +74,7 @@ class HoldManager(CommitHook):
     def settled(self, item: Item, result: Result) -> None:
         message, ledger = item.message, self.ledgers[item.partition.id.number]
         if type(message) is Released:
-            ledger.come_back(message, settled=result is not PARKED)
+            ledger.come_back([message], settled=result is not PARKED)
             item.partition.request_commit()
         elif (key := message.key()) is not None and (hold := ledger.hold_of(key)) and hold.waits:
             holds_again = result.outcome is Outcome.DEAD_LETTERED and HOLDS_KEY in item.envelope
@@ -76,8 +85,8 @@ class HoldManager(CommitHook):
         if type(batch.partition) is ReleasedPartition:
             ledger = self.ledgers[batch.partition.id.number]
             messages: Any = batch.messages[start:stop]
-            for message in messages:
-                ledger.come_back(message, settled=True)
+            for _, of_key in groupby(messages, attrgetter("held_key")):
+                ledger.come_back(list(of_key), settled=True)
             batch.partition.request_commit()
 
     def prepare(self) -> None:

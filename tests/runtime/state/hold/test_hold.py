@@ -50,7 +50,7 @@ def test_later_items_of_the_key_wait_for_the_operator_and_other_keys_do_not(kind
 
         driver.retry(last_letter(driver))
         assert driver.held("work") == {"held_keys": 1, "parked": 4}
-        driver.retry(last_letter(driver), 2)
+        driver.retry(last_letter(driver), value=2)
         assert outputs(driver)[3:] == [2, 3]
         assert driver.held("work") == {"held_keys": 1, "parked": 2}
         driver.cancel(last_letter(driver))
@@ -164,7 +164,7 @@ def test_in_order_of_time_items_are_parked_as_they_fall_due():
         driver.send("in", 6, 100, key="b")
         driver.crash()
         assert (values(driver), driver.held("work")) == ([1, 6], {"held_keys": 1, "parked": 3})
-        driver.retry(last_letter(driver), 2)
+        driver.retry(last_letter(driver), value=2)
         driver.flush()
         assert values(driver) == [1, 6, 2, 3, 4, 5, 100]
         assert outcomes(driver) == {"processed": 7, "dead_lettered": 1}
@@ -264,7 +264,7 @@ def test_a_deployed_node_takes_hold_on_and_gives_it_up_once_nothing_is_held(kind
         driver.send("in", 2, key="a")
         with pytest.raises(DefinitionError, match="has 1 held key and 1 parked item"):
             driver.deploy(build(kind, on_item_failure="skip")[0])
-        driver.retry(last_letter(driver), 1)
+        driver.retry(last_letter(driver), value=1)
         assert outputs(driver) == [1, 2]
         driver.deploy(build(kind, on_item_failure="skip")[0])
         driver.send("in", -3, 4, key="a")
@@ -284,7 +284,7 @@ def test_a_route_holds_a_key():
     routed["all"].to_topic("out")
     with Driver(app) as driver:
         driver.send("in", 1, -2, 3, key="a")
-        driver.retry(last_letter(driver), 2)
+        driver.retry(last_letter(driver), value=2)
         assert values(driver) == [1, 2, 3]
 
 
@@ -294,10 +294,10 @@ def test_a_sink_that_reads_a_topic_keeps_order_past_a_record_that_cannot_be_deco
     with Driver(app, partitions=2) as driver:
         driver.send("in", 1, b"{", 3, -4, 5, key="a")
         (letter,) = driver.dead_letters("work-gather") + driver.dead_letters("work")
-        driver.retry(letter, 2)
+        driver.retry(letter, value=2)
         driver.crash()
         assert sink.rows == [1, 2, 3]
-        driver.retry(last_letter(driver), 4)
+        driver.retry(last_letter(driver), value=4)
         driver.crash()
         assert sink.rows == [1, 2, 3, 4, 5]
 

@@ -37,7 +37,8 @@ def test_order_is_kept_through_taking_hold_on_kills_and_rebalances(site):
     wait_until(lambda: written() > before + 500, 60)
     for worker in workers:
         worker.kill()
-    assert site.finish(file)["book"]["dead_lettered"] == len(BAD)
+    ended = site.cli("run", file, "--until-done", params={})
+    assert 'node "book" ends with 1 held key and 999 parked items' in ended.stderr
     (letter,) = site.cli("dlq", "list", "--topology", site.name, "--json").rows
     site.cli(
         "dlq", "retry", "--topology", site.name, "--id", letter["id"], "--value", json.dumps({"n": 6000})

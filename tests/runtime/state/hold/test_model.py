@@ -60,7 +60,7 @@ def test_each_key_comes_out_as_in_the_model(kind, seed, monkeypatch):
             letter = [each for each in driver.dead_letters("work") if int(each.value) == value][-1]
             again = chance.choice([(), (value,), (-value,), (-value,)])
             model.resolve(key, *again)
-            return driver.retry(letter, *again) if again else driver.cancel(letter)
+            return driver.retry(letter, value=again[0]) if again else driver.cancel(letter)
 
         for _ in range(12):
             with driver.crash_before_commit() if chance.random() < 0.2 else nullcontext():
