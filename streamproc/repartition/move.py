@@ -31,6 +31,7 @@ from streamproc.repartition.backlog import Backlog
 from streamproc.repartition.scratch import Entries, Scratch
 from streamproc.repartition.standing import Standing
 from streamproc.repartition.state import ChangelogWriter, OnProgress
+from streamproc.runtime.sinks.manager import POSITION as SINK_POSITION
 from streamproc.topology.entry_keys import is_tally, key_reader
 from streamproc.topology.generations import Generation, with_generations
 from streamproc.topology.layout import (
@@ -98,14 +99,14 @@ class Move:
         self._plan = plan = as_deployed(self._plan, steering)
         if not (node := plan.layout.node(self._name)).stateful:
             raise DefinitionError(f'node "{node.name}" keeps no state, so there is nothing to move')
-        if node.kind == "sink" and not node.has_own_state:
-            raise DefinitionError(f'node "{node.name}" is a sink, whose position cannot be moved')
         if self._wanted is not None and not 1 <= self._wanted <= MOST_PARTITIONS:
             raise DefinitionError(
                 f"the number of partitions is from 1 to {MOST_PARTITIONS:,}, not {self._wanted}"
             )
         self._refuse_workers()
         old, deployed = Standing.of(self._broker, node), Deployment.of(steering)
+        if any(SINK_POSITION in each.extra for each in old.checkpoints.values()):
+            raise DefinitionError(f'node "{node.name}" is a sink with one writer, so it has one partition')
         if not old.width and self._entries is None:
             raise DefinitionError(
                 f'node "{node.name}" has never run at {self._broker.location}, so it has no state to move; '

@@ -16,5 +16,8 @@ def build(params):
 
     app = Topology(params["name"])
     options = {"on_item_failure": params.get("failure", "hold"), "state": "state" in params}
-    app.topic(f"{app.name}-in").transform("book", book, **options).to_topic(f"{app.name}-out")
+    booked = app.topic(f"{app.name}-in").transform("book", book, **options)
+    booked.to_topic(f"{app.name}-out")
+    if "file" in params:
+        booked.to_jsonl("store", params["file"], on_item_failure="hold")
     return app

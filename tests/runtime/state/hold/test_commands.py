@@ -84,3 +84,9 @@ def test_status_metrics_and_the_console_show_what_waits_behind_each_key(embedded
         13,
         4,
     ]
+
+
+def test_a_sink_with_one_writer_is_not_repartitioned(embedded_site):
+    job = held_job(embedded_site, file=str(file := embedded_site.folder / "out.jsonl"))
+    assert sorted(map(int, file.read_text().split())) == [0, 1, 2, 3]
+    assert "a sink with one writer" in job.repartition("store", 2, status=2).stderr
