@@ -46,7 +46,8 @@ def test_order_is_kept_through_taking_hold_on_kills_and_rebalances(site):
     assert site.finish(file)["book"]["processed"] == ENTRIES - 3
 
     found = defaultdict(list)
-    for number in site.topics.values(target):
+    # A killed worker's open transaction hides what follows it, until it times out.
+    for number in site.topics.wait_for(target, ENTRIES - 3):
         found[number % USERS].append(number)
     assert found == {
         user: [n for n in range(user, ENTRIES, USERS) if n not in (6, 7, 8)] for user in range(USERS)
