@@ -15,10 +15,10 @@ from streamproc.fleet import open_fleet
 from streamproc.metadata import control
 from streamproc.metadata.counts import read_counts
 from streamproc.metadata.dead_letters import DeadLetter
-from streamproc.metadata.input_ends import found_ends
-from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.metadata.held_keys import release_row
 from streamproc.metadata.holdings import hold_figures
+from streamproc.metadata.input_ends import found_ends
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError

@@ -26,7 +26,7 @@ from typing import Any, Final
 
 from streamproc import Joined, Postgres, Topology, debezium
 
-ON_REFUSED_ROW: Final = "dead_letter"
+ON_REFUSED_ROW: Final = "hold"
 
 TABLE: Final = """
 CREATE TABLE order_view (

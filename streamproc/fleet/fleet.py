@@ -49,8 +49,8 @@ class Fleet:
         self._circuits: dict[str, Circuit] = {}
         self._limiters: dict[str, Limiter] = {}
         self._shared: list[_Shared] = []
-        self._lock = threading.RLock()  # Guards the above, and is held while the store is in use.
-        self._tokens = threading.RLock()  # Of all the limiters. Never held while the store is in use.
+        self._lock = threading.RLock()  # Guards the above, and is locked while the store is in use.
+        self._tokens = threading.RLock()  # Of all the limiters. Never locked while the store is in use.
         # No lock, so that no node waits for the store: appends are atomic, and only a sync takes from it.
         self._forgotten: deque[_Shared] = deque()
         self._closing = threading.Event()

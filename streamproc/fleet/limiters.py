@@ -161,16 +161,16 @@ class SharedLimiter(Limiter):
 
     def _demand(self, now: float) -> tuple[int, int]:
         """How many tokens to ask for, and how many of those even if they are not due yet."""
-        held = self._leased.held(now)
-        lacking = max(sum(self._claims.values()) - self._set_aside - held, 0)
+        in_hand = self._leased.in_hand(now)
+        lacking = max(sum(self._claims.values()) - self._set_aside - in_hand, 0)
         # Leasing no more than is likely to be used leaves the rest to busier workers.
         likely = self._used * _SYNCS_AHEAD + (lacking and self._batch)
-        return max(likely - held if held < self._batch else 0, lacking), max(self._batch, lacking)
+        return max(likely - in_hand if in_hand < self._batch else 0, lacking), max(self._batch, lacking)
 
     def _stop_until(self, until: float) -> None:
         """What fell due before is void, or all workers would start together as the stop ends."""
         self.stopped_until, self._set_aside = max(self.stopped_until, until), 0
-        self._leased.take(self._leased.held(self._clock.now()), until - _SHORTEST_LIFE)
+        self._leased.take(self._leased.in_hand(self._clock.now()), until - _SHORTEST_LIFE)
 
     def _level(self, now: float) -> int:
         source = self._bucket if self._alone else self._leased

@@ -6,9 +6,9 @@ from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
-from streamproc.topology.layout import PARQUET_SHAPE, TABLE_JOIN, NodeLayout, can_use_state
 from streamproc.metadata.held_keys import refusal_to_end_hold
 from streamproc.metadata.holdings import hold_figures, in_words, remembers, unread, what_it_remembers
+from streamproc.topology.layout import PARQUET_SHAPE, TABLE_JOIN, NodeLayout, can_use_state
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 

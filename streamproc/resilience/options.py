@@ -253,7 +253,7 @@ def resolve(profile: Profile, topology: ResilienceKeywords, node: ResilienceKeyw
 
 
 def _given(options: _Options) -> dict[str, Any]:
-    return {field: held for field, held in vars(options).items() if held is not UNSET}
+    return {field: setting for field, setting in vars(options).items() if setting is not UNSET}
 
 
 def _inherit_limits(

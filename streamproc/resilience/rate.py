@@ -69,7 +69,7 @@ class LeasedTokens:
     def add(self, lease: Lease) -> None:
         insort(self._leases, lease, key=attrgetter("first_lapses"))
 
-    def held(self, now: float) -> int:
+    def in_hand(self, now: float) -> int:
         """Those that are not due yet too."""
         for lease in self._leases:
             self._use(lease, self._passed(lease.first_lapses, now))
@@ -77,12 +77,12 @@ class LeasedTokens:
         return sum(lease.count for lease in self._leases)
 
     def level(self, now: float) -> int:
-        self.held(now)
+        self.in_hand(now)
         return sum(min(lease.count, self._passed(lease.first_due, now)) for lease in self._leases)
 
     def take(self, wanted: int, now: float) -> int:
         """Up to `wanted` tokens."""
-        self.held(now)
+        self.in_hand(now)
         taken = 0
         for lease in self._leases:
             taken += self._use(lease, min(wanted - taken, self._passed(lease.first_due, now)))
@@ -90,7 +90,7 @@ class LeasedTokens:
 
     def discard(self, count: int, now: float) -> int:
         """Up to that many, due or not."""
-        self.held(now)
+        self.in_hand(now)
         gone = 0
         for lease in self._leases:
             gone += self._use(lease, count - gone)

@@ -9,7 +9,7 @@ _OPTION = 'on_item_failure="hold"'
 
 def can_hold(node: Node) -> bool:
     """The others re-key their items or mix several inputs. Where they inherit hold, it means dead letters."""
-    return (node.is_transform or node.kind in ("sink", "route", "merge")) and len(node.inputs) == 1
+    return (node.is_transform or node.kind in ("sink", "parquet", "route", "merge")) and len(node.inputs) == 1
 
 
 def hold_problems(graph: Graph, node: Node, dead_letters: DeadLetters) -> Iterator[str]:

@@ -177,6 +177,7 @@ def _layout(
     origins = [each.origin for each in node.inputs]
     dead_letter_topic = f"{group}.dlq" if dead_letters is True else dead_letters
     holds = resilience.on_item_failure == "hold"
+    hold = {HOLD: "beside state" if node.stateful else "alone"} if holds else {}
     return NodeLayout(
         node.name,
         node.kind,
@@ -190,6 +191,6 @@ def _layout(
         partitions=keywords.get("partitions"),
         steps=[step.name for step in node.steps],
         breaker=resilience.breaker.name if resilience.breaker else None,
-        details={**node.details, **node.bounds, **({HOLD: kept} if holds else {})},
+        details={**node.details, **node.bounds, **hold},
         codec=codec_name(keywords["codec"]),
     )

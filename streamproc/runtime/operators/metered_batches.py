@@ -20,7 +20,7 @@ class Half:
 
 
 class MeteredBatchPipeline(BatchPipeline):
-    """An attempt calls each batch step once. Items that need another call are held back, and wait for their
+    """An attempt calls each batch step once. Items that need another call are put off, and wait for their
     tokens as any item does.
 
     Fused items cannot be, as they would start again. Their further calls are charged as they are made.

@@ -92,7 +92,7 @@ class WriterManager(CommitHook):
         is_open = ownership and ownership.stage is _Stage.OPEN and ownership.slot.writer is not None
         return bool(is_open) and not partition.items
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if self._node.stopping:
             return
         for id, partition in self._task.partitions.items():

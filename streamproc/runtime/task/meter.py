@@ -78,7 +78,7 @@ class Meter(CommitHook):
                 for limiter in self._obeying:
                     limiter.stop(wait)
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         if not self._wanted:  # A node that is paused, or behind an open breaker, must keep nobody waiting.
             self._quota.withdraw()
         self._wanted, self._next_at = False, None

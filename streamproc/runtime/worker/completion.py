@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import Any, Final
 
 from streamproc.metadata.extra import ALARM_AT, BUSY, EXHAUSTED, FLUSHED, PROBLEMS, PROGRESS
-from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.held_keys import Figures
+from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.records import Partition
 from streamproc.progress.checkpoint import Checkpoint

@@ -80,7 +80,7 @@ class Publisher(CommitHook):
     def next_at(self) -> float | None:
         return self._retry_at if self._trouble and not self._call else None
 
-    def tick(self, now: float, *, held: bool) -> None:
+    def tick(self, now: float, *, suspended: bool) -> None:
         for number, line in self._timekeeper.timelines.items():
             if number not in self.files:
                 try:
