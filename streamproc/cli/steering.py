@@ -41,7 +41,7 @@ def status(target: Target, node: str | None, watch: bool, requests: bool, as_jso
     rates = Rates()
     with (
         suppress(KeyboardInterrupt),
-        closing(StatusReader(target)) as reader,
+        closing(StatusReader(target, count_items=requests)) as reader,
         closing(Monitor(target)) as monitor,
     ):
         while True:
@@ -123,7 +123,9 @@ def pause(target: Target, node: str | None) -> None:
 @with_target
 @node_option
 def resume(target: Target, node: str | None) -> None:
-    """End a pause or a halt. Ending a halt starts the error counts afresh.
+    """End a node's pause, or without --node every pause and a halt, and say which.
+
+    Ending a halt starts the error counts afresh.
 
     \b
     Example:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 
 from streamproc.model.errors import StreamprocError, describe
@@ -18,8 +19,14 @@ class Poller:
         self._closing = False
         self.has_succeeded = False
         self.trouble: str | None = None  # Why the latest round failed.
+        self._succeeded_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, name=f"streamproc-{name}", daemon=True)
         self._thread.start()
+
+    @property
+    def silent_for(self) -> float:
+        """Seconds since a round last succeeded, or since the start."""
+        return time.monotonic() - self._succeeded_at
 
     def ask(self) -> int:
         """For a round that begins after this call. Returns its number."""
@@ -48,6 +55,7 @@ class Poller:
             try:
                 self._work()
                 self.has_succeeded, self.trouble = True, None
+                self._succeeded_at = time.monotonic()
             except Exception as error:  # If this thread died, the pages would go stale in silence.
                 if not isinstance(error, StreamprocError) and describe(error) != self.trouble:
                     log.exception("%s met an unexpected error", self._thread.name)

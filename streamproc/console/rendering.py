@@ -2,22 +2,26 @@
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, Final
 from urllib.parse import urlencode
 
 import jinja2
 from markupsafe import Markup, escape
 
+from streamproc.console.attention import state_of
+from streamproc.console.charts import chart
+from streamproc.console.polling import Poller
 from streamproc.metadata import control
-from streamproc.ops.status import NodeStatus
-from streamproc.ops.text import Payload, inert, moment, plural, shorten
+from streamproc.ops.breakers import outsiders
+from streamproc.ops.status import SLOW_CALL_SECONDS
+from streamproc.ops.text import Payload, duration, inert, moment, plural, shorten
 from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME
 
 MOST_SHOWN: Final = 100_000  # Characters of a value.
 _DEEPEST_INDENT: Final = 20
 _JSON_TOKEN: Final = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|\{\s*\}|\[\s*\]|[{}\[\],]|[^\s"{}\[\],]+')
-_SPANS: Final = (("d", 86_400), ("h", 3600), ("min", 60))
+_STALE_SECONDS: Final = 8
 
 
 def json_pieces(text: str) -> Iterator[tuple[str, str]]:
@@ -45,11 +49,6 @@ def editable(value: Payload) -> str:
     return "".join(text for _, text in json_pieces(value.text)) if value.encoding == "json" else value.text
 
 
-def duration(seconds: float) -> str:
-    unit, size = next((span for span in _SPANS if seconds >= span[1]), ("s", 1))
-    return f"{max(seconds, 0) // size:,.0f} {unit}"
-
-
 def rate(per_second: float) -> str:
     return f"{per_second:.1f}" if 0 < per_second < 10 else f"{per_second:,.0f}"
 
@@ -62,26 +61,9 @@ def compact(count: float) -> str:
     return f"{count:.0f}"
 
 
-def sparkline(values: Sequence[float], width: int, height: int) -> str:
-    """A polyline's points, with the latest value at the right edge."""
-    top, step = max([*values, 1e-9]), width / max(len(values) - 1, 20)
-    points = enumerate(reversed(values))
-    return " ".join(
-        f"{width - n * step:.1f},{height - 1 - each / top * (height - 2):.1f}" for n, each in points
-    )
-
-
-def state_of(node: NodeStatus | None) -> tuple[str, str]:
-    """A word, and its tone."""
-    if node is None:
-        return "unknown", "quiet"
-    if node.suspended:
-        return ("halted", "bad") if node.suspended.startswith("halted") else ("paused", "warn")
-    if node.blocked:
-        return ("starting", "info") if node.blocked == "starting" else ("blocked", "warn")
-    if node.waits_for_limits:
-        return "rate limited", "info"
-    return ("running", "good") if node.reports else ("no worker", "quiet")
+def is_stale(readings: Poller) -> bool:
+    """A call to a dead broker takes half a minute to fail, and no page may look well meanwhile."""
+    return readings.trouble is not None or readings.silent_for > _STALE_SECONDS
 
 
 def link(path: str, fields: Mapping[str, Any], **changes: Any) -> str:
@@ -105,6 +87,7 @@ templates: Final = jinja2.Environment(
 )
 templates.filters |= {
     "ago": lambda when: f"{duration(time.time() - when)} ago",
+    "chart": chart,
     "compact": compact,
     "duration": duration,
     "editable": editable,
@@ -116,15 +99,17 @@ templates.filters |= {
     "rate": rate,
     "sentence": lambda text: text[:1].upper() + text[1:] + ("" if text.endswith(".") else "."),
     "shorten": shorten,
-    "sparkline": sparkline,
     "text": lambda data: Payload.of(data, maybe_json=False),
 }
 templates.globals |= {
+    "is_stale": is_stale,
     "link": link,
+    "outsiders": outsiders,
     "state_of": state_of,
     "HALT": control.HALT,
     "PAUSE": control.pause_key(),
     "LONGEST_NAME": LONGEST_NAME,
     "LONGEST_LABEL": LONGEST_LABEL,
     "MOST_SHOWN": MOST_SHOWN,
+    "SLOW_CALL_SECONDS": SLOW_CALL_SECONDS,
 }

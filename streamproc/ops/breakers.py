@@ -1,13 +1,19 @@
 """Listing, opening and closing the breakers that workers share."""
 
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from typing import Final
 
 from streamproc.broker.settings import Connection
 from streamproc.fleet import open_fleet
 from streamproc.fleet.store import FleetStore
+from streamproc.metadata.control import Entry
 from streamproc.model.errors import DefinitionError
+from streamproc.ops.status import Status
+
+_HEARING_SECONDS: Final = 3  # By then, a worker on the same store reports an operator's hold.
 
 
 @dataclass(frozen=True)
@@ -16,6 +22,10 @@ class BreakerStatus:
     state: str  # "closed", "open" or "half-open".
     forced: bool  # An operator holds it open.
     open_for: float | None  # Seconds since it last opened, unless it is closed.
+
+    @property
+    def held_for(self) -> float:
+        return (self.open_for or 0) if self.forced else 0
 
 
 def are_shared(connection: Connection) -> bool:
@@ -49,6 +59,29 @@ def close_breaker(connection: Connection, name: str) -> str:
         _require(store, name)
         store.force_breaker(name, opened=False)
     return f'breaker "{name}" is closed'
+
+
+def views_of(name: str, status: Status) -> dict[str, Entry]:
+    """By worker, for those that have the breaker: whether it is `shared`, and whether it is `held` there."""
+    workers = status.workers.items()
+    return {worker: view for worker, each in workers if (view := each.get("breakers", {}).get(name))}
+
+
+def outsiders(name: str, status: Status | None, held_for: float = 0) -> list[str]:
+    """A sentence on each worker that opening or closing the breaker does not reach."""
+    if status is None:
+        return []
+    found = []
+    for worker, view in views_of(name, status).items():
+        report_age = time.time() - status.workers[worker]["time"]
+        if not view["shared"]:
+            why = "it cannot reach its Redis" if view["has_store"] else "it runs without --redis"
+        elif not view["held"] and held_for > max(report_age, 0) + _HEARING_SECONDS:
+            why = "it has not heard of the hold, so it uses another Redis"
+        else:
+            continue
+        found.append(f'worker {worker} does not share breaker "{name}": {why}')
+    return found
 
 
 def _require(store: FleetStore, name: str) -> None:

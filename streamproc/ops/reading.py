@@ -26,7 +26,7 @@ def read_between(
     with closing(broker.reader({partition: starts[partition] for partition in left})) as reader:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while left:
-            for fetched in _poll(broker, reader, at_once):
+            for fetched in poll(broker, reader, at_once):
                 if (end := left.get(fetched.partition)) is None:
                     continue
                 if fetched.end >= end:
@@ -47,7 +47,7 @@ def read_at(broker: Broker, partition: Partition, offsets: Iterable[int]) -> Ite
     with closing(broker.reader({partition: offset})) as reader:
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while offset is not None:
-            for fetched in _poll(broker, reader):
+            for fetched in poll(broker, reader):
                 for message in fetched.messages:
                     while offset is not None and offset <= message.offset():
                         if offset == message.offset():
@@ -67,14 +67,14 @@ def follow(broker: Broker, starts: Mapping[Partition, int]) -> Iterator[Fetched]
     """The committed records from each start on, for ever."""
     with closing(broker.reader(starts)) as reader:
         while True:
-            yield from _poll(broker, reader)
+            yield from poll(broker, reader)
 
 
 def _too_slow(broker: Broker, partition: Partition) -> BrokerUnavailable:
     return BrokerUnavailable(f"could not read {partition} at {broker.location} in {_PATIENCE_SECONDS} s")
 
 
-def _poll(broker: Broker, reader: Reader, at_once: int = _POLL_RECORDS) -> list[Fetched]:
+def poll(broker: Broker, reader: Reader, at_once: int = _POLL_RECORDS) -> list[Fetched]:
     try:
         return reader.poll(at_once, 0.1)
     except OffsetOutOfRange as error:  # Purged under our feet: go on with what is left.

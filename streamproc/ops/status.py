@@ -3,23 +3,40 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from streamproc.broker.interface import Broker
 from streamproc.metadata import control
 from streamproc.metadata.control import ControlView, Entry
 from streamproc.metadata.counts import Counts, counts_in, read_all_checkpoints, timer_counts
+from streamproc.metadata.failures import standing_failure
 from streamproc.metadata.generations import outgrown
 from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.held_keys import HeldKeys
+from streamproc.ops.backlog import Backlog, BacklogCounter, Unsettled
 from streamproc.ops.target import Target
+from streamproc.ops.text import duration, moment
 from streamproc.progress.checkpoint import Checkpoint
 from streamproc.topology.layout import WINDOWED, NodeLayout
 
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.
 _LATE_NOTED_SECONDS: Final = 24 * 3600
+SLOW_CALL_SECONDS: Final = 10
+
+
+class Failure(NamedTuple):
+    """The last time that a node failed for good."""
+
+    time: float
+    error: str
+    worker: str
+    running_again: bool
+
+    def __str__(self) -> str:
+        again = ", and runs again" if self.running_again else ""
+        return f"failed in worker {self.worker} at {moment(self.time)}{again}: {self.error}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,28 @@ class NodeStatus:
     last_late: Entry | None = None  # Its last report of late items.
     timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
     hold: HeldKeys = field(default_factory=HeldKeys)
+    failure: Failure | None = None
+    counted: Backlog | None = None  # Only if the reader was asked to count items.
+
+    @property
+    def backlog(self) -> Backlog:
+        return self.counted or Backlog(self.lag, exact=False)
+
+    @property
+    def oldest_call(self) -> float:
+        """Seconds, or 0 if none is under way."""
+        return max((report.get("oldest_call", 0) for report in self.reports.values()), default=0)
+
+    @property
+    def slow_call(self) -> str | None:
+        if self.oldest_call < SLOW_CALL_SECONDS:
+            return None
+        return f"its oldest call has been running for {duration(self.oldest_call)}"
+
+    @property
+    def stalls(self) -> list[str]:
+        """What holds its watermark back, in words."""
+        return [report["watermark_note"] for report in self.reports.values() if self._is_stalled(report)]
 
     @property
     def read(self) -> int:
@@ -58,8 +97,9 @@ class NodeStatus:
     @property
     def notes(self) -> list[str]:
         """What an operator should know beyond the figures, the reason for a block and the waiting items."""
-        notes = [note for report in self.reports.values() for note in report.get("notes", ())]
-        if self.lag and not self.reports and not self.suspended:
+        notes = [str(each) for each in (self.failure, self.slow_call) if each]
+        notes += [note for report in self.reports.values() for note in self._notes_in(report)]
+        if self.backlog.items and not self.reports and not self.held:
             notes.append("input is waiting, and no worker is running this node")
         if self.last_late and time.time() - self.last_late["time"] < _LATE_NOTED_SECONDS:
             notes += self.last_late["notes"]
@@ -91,8 +131,19 @@ class NodeStatus:
             "waits_for_limits": self.waits_for_limits,
             "notes": self.notes,
             "last_late": self.last_late,
+            "failure": self.failure and self.failure._asdict(),
+            "oldest_call": self.oldest_call,
             "workers": self.reports,
         }
+
+    def _is_stalled(self, report: Entry) -> bool:
+        never_moved = "watermark" not in report and self.read > 0
+        return "watermark_note" in report and report.get("watermark_stalled", never_moved)
+
+    def _notes_in(self, report: Entry) -> list[str]:
+        """Windows always wait for something. That is news only if it holds them back."""
+        notes: list[str] = report.get("notes", [])
+        return notes if self._is_stalled(report) else [n for n in notes if n != report.get("watermark_note")]
 
 
 @dataclass(frozen=True)
@@ -106,8 +157,10 @@ class Status:
 class StatusReader:
     """Each reading takes in only what is new in the control topic. One thread at a time."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, *, count_items: bool = True) -> None:
+        """Counting items means reading the records that wait."""
         self._target = target
+        self._counter = BacklogCounter(target.broker) if count_items else None
         self._views: dict[int, ControlView] = {}
 
     def read(self) -> Status:
@@ -122,16 +175,21 @@ class StatusReader:
         )
         checkpoints = read_all_checkpoints(broker, layout, sizes)
         counts, nodes = counts_in(layout, checkpoints), []
+        unsettled = {
+            node.name: _unsettled(broker, node, sizes, checkpoints[node.name]) for node in layout.nodes
+        }
+        counted = self._counter.count(unsettled) if self._counter else {}
         for node in layout.nodes:
-            partitions = partitions_of(node.topics, sizes)
-            lag = _lag(broker, node, partitions, checkpoints[node.name]) if partitions else 0
+            lag = sum(each.offsets for each in unsettled[node.name].values())
             said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
             suspended = steering.why_suspended(node.stored_name) if steering else None
             suspended = outgrown(node, sizes) or suspended
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
             timers = sum((timer_counts(each.extra) for each in checkpoints[node.name].values()), Counts())
             hold = HeldKeys.of(checkpoints[node.name].values(), said)
-            nodes.append(NodeStatus(node, lag, counts[node.name], suspended, said, late, timers, hold))
+            failure = _failure(node, steering.entries if steering else {}, [workers[name] for name in said])
+            facts = late, timers, hold, failure, counted.get(node.name)
+            nodes.append(NodeStatus(node, lag, counts[node.name], suspended, said, *facts))
         return Status(now, nodes, dict(steering.entries) if steering else {}, workers)
 
     def close(self) -> None:
@@ -154,12 +212,25 @@ def _report_of(node: NodeLayout, worker: Entry) -> Entry | None:
     return report
 
 
-def _lag(
-    broker: Broker, node: NodeLayout, partitions: list[Partition], checkpoints: Mapping[Partition, Checkpoint]
-) -> int:
-    """Offsets still to settle. Like Kafka's own figure, it counts unread transaction markers too."""
+def _failure(node: NodeLayout, steering: Mapping[str, Entry], workers: Sequence[Entry]) -> Failure | None:
+    """`workers` are those that report on the node. The one that it failed in may do so for a while yet."""
+    if (entry := standing_failure(steering, node.stored_name)) is None:
+        return None
+    running_again = any(each.get("life") != entry["life"] for each in workers)
+    return Failure(entry["time"], entry["error"], entry["worker"], running_again)
+
+
+def _unsettled(
+    broker: Broker, node: NodeLayout, sizes: Mapping[str, int], checkpoints: Mapping[Partition, Checkpoint]
+) -> dict[Partition, Unsettled]:
+    if not (partitions := partitions_of(node.topics, sizes)):
+        return {}
     unread = [partition for partition in partitions if partition not in checkpoints]
-    done = broker.offsets(unread, "earliest") if unread else {}
-    done |= {at: each.offset + each.span - len(each.unsettled) for at, each in checkpoints.items()}
-    ends = broker.offsets(partitions, "end") | found_ends(node, checkpoints)
-    return sum(max(0, end - done[at]) for at, end in ends.items())
+    first = broker.offsets(unread, "earliest") if unread else {}
+    done = {at: Checkpoint(offset) for at, offset in first.items()} | dict(checkpoints)
+    return {
+        at: Unsettled(
+            len(done[at].unsettled), done[at].offset + done[at].span, end, at.topic == node.in_topic
+        )
+        for at, end in (broker.offsets(partitions, "end") | found_ends(node, checkpoints)).items()
+    }

@@ -3,7 +3,7 @@
 import base64
 import re
 from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple
 
 import orjson
 
@@ -12,6 +12,8 @@ from streamproc.model.records import Headers
 from streamproc.model.text import UNSAFE
 from streamproc.model.text import inert as inert
 from streamproc.model.text import shorten as shorten
+
+_SPANS: Final = (("d", 86_400), ("h", 3600), ("min", 60))
 
 
 def json_line(value: object) -> str:
@@ -73,6 +75,11 @@ def _header_json(content: bytes | None) -> Any:
 
 def moment(epoch_seconds: float) -> str:
     return datetime.fromtimestamp(epoch_seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+
+
+def duration(seconds: float) -> str:
+    unit, size = next((span for span in _SPANS if seconds >= span[1]), ("s", 1))
+    return f"{max(seconds, 0) // size:,.0f} {unit}"
 
 
 def plural(count: int, noun: str) -> str:

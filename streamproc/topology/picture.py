@@ -1,7 +1,8 @@
-"""Where a diagram's boxes and arrows go, in columns from left to right."""
+"""Where a diagram's boxes and arrows go, in columns from left to right. A long one is folded like text."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import mean
 from typing import Final, NamedTuple
@@ -14,6 +15,9 @@ _TOPIC_HEIGHT: Final = 32
 _CHARACTER: Final = 7  # About how wide one is.
 _ROW_GAP: Final = 22
 _MARGIN: Final = 6
+_WIDEST: Final = 1700  # Beyond this it is folded.
+_LANE: Final = 6  # For each arrow that goes round to the next band.
+_BAND_GAP: Final = 48
 LONGEST_NAME: Final = 26
 LONGEST_LABEL: Final = 14
 
@@ -37,11 +41,24 @@ class Line(NamedTuple):
     tip: tuple[float, float]
 
 
+class Chain(NamedTuple):
+    head: Box
+    boxes: Sequence[Placed]  # The head first.
+    lines: Sequence[Line]  # Those between them.
+
+
 class Picture(NamedTuple):
     width: float
     height: float
     boxes: Sequence[Placed]
     lines: Sequence[Line]
+    chains: Sequence[Chain]
+
+
+class _Column(NamedTuple):
+    left: float
+    right: float
+    band: int
 
 
 def draw(diagram: Diagram) -> Picture:
@@ -55,34 +72,93 @@ def draw(diagram: Diagram) -> Picture:
         for slot in passed:
             columns[slot[1]].append(slot)
         routes.append([arrow.start, *passed, arrow.end])
-    middles = _middles([columns[number] for number in sorted(columns)], routes)
+    ordered = [columns[number] for number in sorted(columns)]
+    middles = _middles(ordered, routes)
+    gaps = [_gap_before(column, diagram) for column in ordered]
+    spans = {
+        slot: span for column, span in zip(ordered, _fold(ordered, gaps), strict=True) for slot in column
+    }
+    steps = dict.fromkeys(step for route in routes for step in pairwise(route))
+    # An arrow to the next band runs in a lane: down on the right, back between the bands, down on the left.
+    turning: Counter[int] = Counter()
+    lanes: dict[_Slot, int] = {}
+    for before, after in steps:
+        if spans[before].band != spans[after].band and before not in lanes:
+            lanes[before] = turning[spans[before].band] * _LANE
+            turning[spans[before].band] += 1
+    bottoms = _stack_bands(spans, middles, turning, top=_MARGIN + 14 * bool(diagram.chains))
+    side = max(lanes.values(), default=-14) + 14
+    spans = {slot: _Column(left + side, right + side, band) for slot, (left, right, band) in spans.items()}
+    edge = max((span.right for span in spans.values()), default=0)
 
-    spans: dict[_Slot, tuple[float, float]] = {}  # From left to right.
-    x = float(_MARGIN)
-    for number in sorted(columns):
-        labels = [len(each.label[:LONGEST_LABEL]) for each in diagram.arrows if column_of[each.end] == number]
-        x += 44 + _CHARACTER * 0.8 * max(labels) if labels else 0
-        width = max(map(_width, columns[number]))
-        spans |= dict.fromkeys(columns[number], (x, x + width))
-        x += width
-
-    boxes = [
-        Placed(
-            box, spans[box][0], middles[box] - _height(box) / 2, spans[box][1] - spans[box][0], _height(box)
+    placed = {
+        box: Placed(
+            box,
+            spans[box].left,
+            middles[box] - _height(box) / 2,
+            spans[box].right - spans[box].left,
+            _height(box),
         )
         for box in diagram.boxes
-    ]
+    }
     lines = []
     for arrow, route in zip(diagram.arrows, routes, strict=True):
-        path = f"M{spans[arrow.start][1]:.0f} {middles[arrow.start]:.0f}"
+        path = f"M{spans[arrow.start].right:.0f} {middles[arrow.start]:.0f}"
         for before, after in pairwise(route):
-            left, right, y = spans[before][1], spans[after][0], middles[after]
-            path += f" H{left:.0f} C{left + 22:.0f} {middles[before]:.0f} {left + 12:.0f} {y:.0f}"
-            path += f" {left + 36:.0f} {y:.0f} H{right - 2:.0f}"
-        tip = spans[arrow.end][0], middles[arrow.end]
+            left, y = spans[before].right, middles[after]
+            if (lane := lanes.get(before)) is None:
+                path += f" H{left:.0f} C{left + 22:.0f} {middles[before]:.0f} {left + 12:.0f} {y:.0f}"
+                path += f" {left + 36:.0f} {y:.0f}"
+            else:
+                between = bottoms[spans[before].band] + _BAND_GAP / 2 + lane
+                path += f" H{edge + 14 + lane:.0f} V{between:.0f} H{_MARGIN + lane} V{y:.0f}"
+            path += f" H{spans[after].left - 2:.0f}"
+        tip = spans[arrow.end].left, middles[arrow.end]
         lines.append(Line(arrow, path, tip[0] - 10, tip[1] - 7, tip))
-    height = max((middle + _height(slot) / 2 for slot, middle in middles.items()), default=0)
-    return Picture(x + _MARGIN, height + _MARGIN, boxes, lines)
+    chains = [
+        Chain(
+            head,
+            [placed[box] for box in (head, *stages)],
+            [each for each in lines if each.arrow.end in stages],
+        )
+        for head, stages in diagram.chains.items()
+    ]
+    width, height = edge + side + _MARGIN, max(bottoms, default=0) + _MARGIN
+    return Picture(width, height, list(placed.values()), lines, chains)
+
+
+def _gap_before(column: Sequence[_Slot], diagram: Diagram) -> float:
+    labels = [len(each.label[:LONGEST_LABEL]) for each in diagram.arrows if each.end in column]
+    return 44 + _CHARACTER * 0.8 * max(labels) if labels else 0
+
+
+def _fold(columns: Sequence[Sequence[_Slot]], gaps: Sequence[float]) -> list[_Column]:
+    """Into as many bands as make the whole about twice as wide as high."""
+    widths = [max(map(_width, column)) for column in columns]
+    total = sum(widths) + sum(gaps)
+    area = sum((_NODE_WIDTH + 44) * (_BAND_GAP + sum(map(_height, column))) for column in columns)
+    room = max(math.sqrt(3 * area), 0.8 * _WIDEST) if total > _WIDEST else math.inf
+    found: list[_Column] = []
+    x, band = float(_MARGIN), 0
+    for width, gap in zip(widths, gaps, strict=True):
+        if found and x + gap + width > room:
+            x, band = _MARGIN, band + 1
+        found.append(_Column(x + gap, x := x + gap + width, band))
+    return found
+
+
+def _stack_bands(
+    spans: Mapping[_Slot, _Column], middles: dict[_Slot, float], lanes: Mapping[int, int], top: float
+) -> list[float]:
+    """Moves each band's `middles` to below the band before it, and returns where each band ends."""
+    bottoms = []
+    for band in sorted({span.band for span in spans.values()}):
+        slots = [slot for slot, span in spans.items() if span.band == band]
+        shift = top - min(middles[slot] - _height(slot) / 2 for slot in slots)
+        middles |= {slot: middles[slot] + shift for slot in slots}
+        bottoms.append(max(middles[slot] + _height(slot) / 2 for slot in slots))
+        top = bottoms[-1] + _BAND_GAP + _LANE * lanes[band]
+    return bottoms
 
 
 def _columns(diagram: Diagram) -> dict[Box, int]:

@@ -6,12 +6,13 @@ from typing import Final
 
 from streamproc.model.text import inert, shorten
 from streamproc.topology.diagram import TOPIC, Box, Diagram
-from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME, Line, Placed, draw
+from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME, Chain, Line, Placed, draw
 
 _INK: Final = "#1f2937"
 _FAINT: Final = "#6b7280"
 _ERROR: Final = "#dc2626"
 _MARK: Final = "#2563eb"
+_CHAIN: Final = "#dbeafe"
 _MOST_NOTES: Final = 2
 _LONGEST_NOTE: Final = 23
 
@@ -26,11 +27,23 @@ def svg(diagram: Diagram, notes: Mapping[Box, Sequence[str]], marked: Box | None
         f"<title>Topology {_text(diagram.name)}</title>",
         f'<rect width="{width}" height="{height}" rx="6" fill="white"/>',
     ]
+    for chain in picture.chains:
+        parts += _chain(chain)
     for line in picture.lines:
         parts += _arrow(line)
     for placed in picture.boxes:
         parts += _box(placed, notes.get(placed.box, ()), is_marked=placed.box == marked)
     return "\n".join([*parts, "</svg>"])
+
+
+def _chain(chain: Chain) -> Iterator[str]:
+    outlines = [
+        f"M{x:.0f} {y:.0f} h{width:.0f} v{height:.0f} H{x:.0f}z" for _, x, y, width, height in chain.boxes
+    ]
+    path = " ".join([*outlines, *(line.path for line in chain.lines)])
+    yield f'<path d="{path}" fill="none" stroke="{_CHAIN}" stroke-width="10" stroke-linejoin="round"/>'
+    head = chain.boxes[0]
+    yield f'<text x="{head.x + 8:.0f}" y="{head.y - 7:.0f}" font-size="11" fill="{_MARK}">chain</text>'
 
 
 def _arrow(line: Line) -> Iterator[str]:

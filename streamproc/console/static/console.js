@@ -1,6 +1,8 @@
 // Keeps a page up to date, and runs its tick boxes. Every page works without it.
 
 const REFRESH_MS = 2000;
+const TEXT_BOXES = "textarea, input:not([type=hidden], [type=checkbox])";
+const SUBJECTS = "[type=hidden]:is([name=node], [name=name], [name=ids], [name=error])";
 const boxes = () => [...document.querySelectorAll("input[name=ids][type=checkbox]")];
 let pressing = false;
 
@@ -14,11 +16,33 @@ function showTicks() {
   }
 }
 
-// Replacing a part would take away what the reader has ticked, marked, tabbed to or is about to click.
+// Replacing a part would take away what the reader has ticked, marked, typed or is about to click.
 function isInUse(part) {
   const selection = getSelection();
   const marked = !selection.isCollapsed && selection.containsNode(part, true);
-  return pressing || marked || part.querySelector("input:checked, :focus-visible");
+  const typed = [...part.querySelectorAll(TEXT_BOXES)].some(
+    (box) => box === document.activeElement || box.value !== box.defaultValue,
+  );
+  return pressing || marked || typed || part.querySelector("input:checked");
+}
+
+// What a control does, and to what. The focus goes only to one that does the same.
+function purposeOf(control) {
+  const href = control.getAttribute("href");
+  if (href) return href;
+  const subjects = control.matches("button") ? (control.form?.querySelectorAll(SUBJECTS) ?? []) : [];
+  const action = control.getAttribute("formaction") ?? control.form?.getAttribute("action");
+  return JSON.stringify([control.tagName, action, control.name, control.value, [...subjects].map((each) => each.value)]);
+}
+
+function replace(part, next) {
+  const purpose = part.contains(document.activeElement) && purposeOf(document.activeElement);
+  const alike = () => [...part.querySelectorAll("a, button, input, summary")].filter((each) => purposeOf(each) === purpose);
+  const place = purpose ? alike().indexOf(document.activeElement) : -1;
+  const { scrollLeft, scrollTop } = part;
+  part.replaceChildren(...next.childNodes);
+  part.scrollTo(scrollLeft, scrollTop);
+  if (place >= 0) alike()[place]?.focus({ preventScroll: true });
 }
 
 async function refresh() {
@@ -34,9 +58,7 @@ async function refresh() {
       state = "held";
       continue;
     }
-    const scrolled = part.scrollLeft;
-    part.replaceChildren(...next.childNodes);
-    part.scrollLeft = scrolled;
+    replace(part, next);
   }
   showTicks();
   return state;

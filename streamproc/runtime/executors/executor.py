@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable
 from typing import Final
+from weakref import WeakKeyDictionary
 
 from streamproc.resilience.evidence import next_mark
 from streamproc.runtime.core.context import NodeContext
@@ -30,6 +31,19 @@ class Executor:
         self._node = node
         self._wake = wake
         self._closed = False
+        # The loop's alone: how many results each batch had when it last looked, and since when.
+        self._progress: WeakKeyDictionary[Job, tuple[int, float]] = WeakKeyDictionary()
+
+    def oldest_call(self, now: float) -> float:
+        """Its age in seconds. A batch notes no times, so a call in one is aged from when it is first seen."""
+        oldest = now
+        for job in list(self.running):
+            since = now if job.started is None else job.started
+            if isinstance(job, RecordBatch) and (done := len(job.results)):
+                seen, since = self._progress.get(job, (0, now))
+                self._progress[job] = done, (since := since if seen == done else now)
+            oldest = min(oldest, since)
+        return now - oldest
 
     @property
     def contended(self) -> bool:

@@ -3,16 +3,19 @@
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 from streamproc.broker.interface import BrokerError, Producer
 from streamproc.metadata import control
 from streamproc.model.records import Partition, Row
 from streamproc.runtime.core.services import Services
+from streamproc.runtime.task.status import TaskStatus
 from streamproc.runtime.task.stream_task import StreamTask
+from streamproc.runtime.worker.failure_log import FailureLog
 from streamproc.runtime.worker.readings import statuses_by_node
-from streamproc.runtime.worker.reports import describe_worker
+from streamproc.runtime.worker.reports import describe_breakers, describe_worker, worker_name
 from streamproc.runtime.worker.rollout import Rollout
+from streamproc.runtime.worker.stalls import WatermarkStalls
 
 REPORT_SECONDS: Final = 2.0
 _PURGE_SECONDS: Final = 30.0
@@ -25,7 +28,8 @@ class Housekeeping:
         self._services = services
         self._rollout = rollout
         self._folder = folder
-        self._name = f"{services.worker_id}.{services.settings.process}"
+        self._name = worker_name(services)
+        self._stalls = WatermarkStalls()
         self._producer: Producer | None = None
         self._reported = False
         self._purged: dict[Partition, int] = {}
@@ -41,12 +45,18 @@ class Housekeeping:
                 self._write(control.control_row(key, entry), control.STEERING)
             self._rollout.published()
 
+    def publish_failures(self, failures: FailureLog, nodes: Collection[str], *, ended: bool) -> None:
+        for key, entry in failures.due(nodes, ended=ended):
+            self._write(control.control_row(key, entry), control.STEERING)
+
     def report(self, tasks: Collection[StreamTask]) -> None:
-        nodes = {name: status.report for name, status in statuses_by_node(tasks).items() if status.report}
+        statuses = statuses_by_node(tasks).items()
+        nodes = {name: self._describe(name, status) for name, status in statuses if status.report}
         self._reported = True
         entry = describe_worker(nodes, self._folder, self._services.clock.now()) | {
             "layout": self._rollout.id,
             "life": self._services.poison_pills.life,
+            "breakers": describe_breakers(self._services, tasks),
         }
         self._write(control.control_row(self._name, entry), control.WORKERS)
 
@@ -70,6 +80,13 @@ class Housekeeping:
                 self._write(control.control_row(self._name, None), control.WORKERS)
         if self._producer:
             self._producer.close()
+
+    def _describe(self, node: str, status: TaskStatus) -> dict[str, Any]:
+        report = {**status.report, "retries": status.retries}
+        if "watermark_note" in report and "watermark" in report:
+            items, now = sum(status.counts.values()), self._services.clock.monotonic()
+            report["watermark_stalled"] = self._stalls.is_stalled(node, report["watermark"], items, now)
+        return report
 
     def _write(self, row: Row, partition: int) -> None:
         producer = self._producer = self._producer or self._services.broker.producer(None)

@@ -14,6 +14,7 @@ _BREAKER_STATES: Final = ("closed", "open", "half-open")
 _IN_THE_REPORT: Final = {
     Metric.WINDOW_FILL: "window_fill",
     Metric.OLDEST_UNSETTLED: "oldest_unsettled",
+    Metric.OLDEST_CALL: "oldest_call",
     Metric.RUNNING: "running",
     Metric.WAITING: "waiting_retry",
     Metric.SUSPECTS: "suspects",
@@ -28,6 +29,7 @@ _IN_THE_REPORT: Final = {
 
 
 _ADDED_UP: Final = ("running", "waiting_retry", "suspects", "unsettled", "waiting", "notes")
+_AGES: Final = ("oldest_unsettled", "oldest_call")
 
 
 def statuses_by_node(tasks: Iterable[StreamTask]) -> dict[str, TaskStatus]:
@@ -44,7 +46,7 @@ def _with_stage(own: TaskStatus, stage: TaskStatus) -> TaskStatus:
     if own.report and stage.report:
         report |= {name: own.report[name] + stage.report[name] for name in _ADDED_UP}
         report["blocked"] = own.report["blocked"] or stage.report["blocked"]
-        report["oldest_unsettled"] = max(own.report["oldest_unsettled"], stage.report["oldest_unsettled"])
+        report |= {name: max(own.report[name], stage.report[name]) for name in _AGES}
     return replace(
         own,
         report=report,

@@ -15,8 +15,10 @@ from streamproc.runtime.core.services import Services
 from streamproc.runtime.core.shutdown import Stage
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.completion import Completion
+from streamproc.runtime.worker.failure_log import FailureLog
 from streamproc.runtime.worker.housekeeping import REPORT_SECONDS, Housekeeping
 from streamproc.runtime.worker.monitor import WorkerMonitor
+from streamproc.runtime.worker.reports import worker_name
 from streamproc.runtime.worker.rollout import Rollout
 from streamproc.topology.node_plan import NodePlan
 
@@ -53,6 +55,7 @@ class Worker:
         self._task_threads: list[threading.Thread] = []
         self._threads: list[threading.Thread] = []
         self._given_up: set[str] = set()
+        self._failures = FailureLog(services, worker_name(services))
         self._tasks_ended = threading.Event()
         self.done = self.calls_left = False
 
@@ -98,6 +101,8 @@ class Worker:
                 log.warning('node "%s" will try again: %s', plan.name, error)
                 self._monitor.cannot_start(plan.name, str(error))
                 requested.wait(1)
+            except Exception as error:
+                self._fail(plan.name, error)
             else:
                 self._serve(task, stood_down)
 
@@ -112,17 +117,22 @@ class Worker:
                 self._node_failed(name, failure, dispensable=task.supervisor.dispensable)
             task.drain(shutdown.deadline(Stage.DRAIN))
         except StreamprocError as error:
-            shutdown.request(error)
+            self._fail(name, error)
         except Exception as error:
             log.exception('node "%s" met an unexpected error', name)
-            shutdown.request(NodeFailed(name, describe(error)))
+            self._fail(name, NodeFailed(name, describe(error)))
         finally:
             del self._tasks[name]
             if not task.close(shutdown.deadline(Stage.CLOSE)):
                 self.calls_left = True
 
+    def _fail(self, task: str, error: Exception) -> None:
+        self._failures.note(task, error)
+        self._shutdown.request(error)
+
     def _node_failed(self, task: str, failure: NodeFailed, *, dispensable: bool) -> None:
         """The failure may be that of a stage in the task."""
+        self._failures.note(task, failure)
         if dispensable:
             log.error("%s; as its policy says, the worker goes on without it", failure)
             self._shutdown.problems.append(str(failure))
@@ -157,6 +167,8 @@ class Worker:
                 seen |= dict(self._tasks)
                 try:
                     chores.publish_layout()
+                    nodes = [node.name for node in self._nodes if ended or node.name in self._tasks]
+                    chores.publish_failures(self._failures, nodes, ended=ended)
                     if wait and not self._shutdown.requested.is_set():
                         chores.report(list(self._tasks.values()))
                     chores.purge(seen.values(), at_once=ended)
