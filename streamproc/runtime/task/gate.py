@@ -189,6 +189,10 @@ class Gate:
 
     def _refuse(self, waiting: Sequence[Item], now: float) -> None:
         assert self._settings and self.circuit
+        if self.circuit.forced:  # An operator's hold always pauses, and counts toward no `max_pause`.
+            for item in waiting:
+                item.refused_at = None
+            return
         since = now
         for item in waiting:
             if item.refused_at is None:
