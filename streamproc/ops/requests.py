@@ -16,7 +16,7 @@ def count_requests(status: NodeStatus, monitor: Monitor) -> dict[str, int]:
     # Letters that went to a sink of the user's are beyond a manual retry.
     handed_over = 0 if status.node.dead_letter_topic else counts[Outcome.DEAD_LETTERED]
     return {
-        "queued": max(status.lag - running - waiting, 0),
+        "queued": max(status.backlog.items - running - waiting, 0),
         "running": running,
         "waiting_retry": waiting,
         "waiting_manual_retry": letters[WAITING],

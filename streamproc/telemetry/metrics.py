@@ -30,6 +30,7 @@ class Metric(_Definition, Enum):
     LAG = "streamproc.lag", "gauge", "{record}", "Offsets past the checkpoints of this worker's partitions."
     WINDOW_FILL = "streamproc.replay_window.fill", "gauge", "ratio", "The fullest replay window, from 0 to 1."
     OLDEST_UNSETTLED = "streamproc.oldest_unsettled", "gauge", "s", "The age of the oldest unsettled item."
+    OLDEST_CALL = "streamproc.oldest_call", "gauge", "s", "The age of the oldest call under way."
     RUNNING = "streamproc.running", "gauge", "{job}", "Calls, batches and runs under way."
     WAITING = "streamproc.waiting_retry", "gauge", "{item}", "Items that wait for another attempt."
     SUSPECTS = "streamproc.suspects", "gauge", "{item}", "Items out of retries, and not yet known to be bad."

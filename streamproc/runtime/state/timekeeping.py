@@ -218,7 +218,7 @@ class Timekeeper(CommitHook):
             how_far = (
                 f"is at {reached:%Y-%m-%dT%H:%M:%SZ}" if current.time > NEVER else "has no watermark yet"
             )
-            facts["note"] = f"{self._what} wait for {holder}, which {how_far}"
+            facts["note"] = facts["watermark_note"] = f"{self._what} wait for {holder}, which {how_far}"
         return facts
 
     def _begin(self, number: int) -> Timeline | None:

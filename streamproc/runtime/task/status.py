@@ -61,6 +61,7 @@ def describe_node(
         "partitions": list(map(str, task.partitions)),
         "blocked": blocked or (_why_full(node, task, full[0]) if stuck else None),
         "running": len(executor.running),
+        "oldest_call": executor.oldest_call(node.clock.now()),
         "waiting_retry": len(waiting),
         "suspects": suspects,
         "unsettled": len(items),
