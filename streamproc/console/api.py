@@ -162,5 +162,5 @@ ROUTES: Final = [
     web.post("/api/{verb:retry|cancel}", on_thread(resolve)),
     web.post("/api/jobs/{id}/stop", on_thread(stop_job)),
     web.post("/api/{verb:pause|resume}", on_thread(steer)),
-    web.post("/api/breakers/{name}/{verb:open|close}", on_thread(force_breaker)),
+    web.post("/api/breakers/{name:[^/]+}/{verb:open|close}", on_thread(force_breaker)),
 ]

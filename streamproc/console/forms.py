@@ -8,7 +8,6 @@ from aiohttp import web
 from streamproc.console.access import SESSION_SECONDS
 from streamproc.console.api import find_job
 from streamproc.console.confirming import ask, prepare
-from streamproc.console.inputs import Steering, parse
 from streamproc.console.letter_pages import letter_page
 from streamproc.console.visit import ACCESS, Visit, cookie_name, on_thread, see_other, session_of
 from streamproc.model.errors import DefinitionError
@@ -43,16 +42,6 @@ def stop_job(visit: Visit) -> web.Response:
     return visit.go_back(job.id)
 
 
-def steer(visit: Visit) -> web.Response:
-    node = parse(Steering, visit.fields).node
-    return _done(visit, visit.service.steer(visit.request.match_info["verb"], node, visit.operator))
-
-
-def force_breaker(visit: Visit) -> web.Response:
-    place = visit.request.match_info
-    return _done(visit, visit.service.force_breaker(place["verb"], place["name"], visit.operator))
-
-
 def login_page(visit: Visit) -> web.Response:
     if not visit.request.app[ACCESS].needs_token:
         return see_other(visit.back)
@@ -84,16 +73,9 @@ def logout(visit: Visit) -> web.Response:
     return response
 
 
-def _done(visit: Visit, said: str) -> web.Response:
-    visit.service.hurry(_WAIT_SECONDS)
-    return visit.go_back(visit.service.keep_notice(said))
-
-
 ROUTES: Final = [
     web.post("/{verb:retry|cancel}", on_thread(resolve)),
     web.post("/jobs/{id}/stop", on_thread(stop_job)),
-    web.post("/{verb:pause|resume}", on_thread(steer)),
-    web.post("/breakers/{name}/{verb:open|close}", on_thread(force_breaker)),
     web.get("/login", on_thread(login_page)),
     web.post("/login", on_thread(login)),
     web.post("/logout", on_thread(logout)),

@@ -9,7 +9,7 @@ from typing import Final
 
 from aiohttp import web
 
-from streamproc.console import api, confirming, forms, letter_pages, pages, state
+from streamproc.console import api, confirming, controls, forms, letter_pages, pages, state
 from streamproc.console.access import Access
 from streamproc.console.inputs import MOST_BODY_BYTES
 from streamproc.console.middleware import add_headers, check_request
@@ -29,7 +29,7 @@ def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> No
     app[SENT_FORMS] = SentForms()
     app.on_response_prepare.append(add_headers)
     routes = [*pages.ROUTES, *letter_pages.ROUTES, *confirming.ROUTES, *forms.ROUTES, *api.ROUTES]
-    app.add_routes([*routes, *state.ROUTES, web.get("/healthz", _healthy)])
+    app.add_routes([*routes, *controls.ROUTES, *state.ROUTES, web.get("/healthz", _healthy)])
     app.router.add_static("/static", Path(__file__).with_name("static"))
     asyncio.run(_listen(app, access, on_ready))
 

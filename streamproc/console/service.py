@@ -4,6 +4,7 @@ import base64
 import time
 import uuid
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Final, Literal
@@ -27,6 +28,7 @@ from streamproc.ops.requests import count_requests
 from streamproc.ops.resolving import Order, Resolution
 from streamproc.ops.status import NodeStatus, Status, StatusReader
 from streamproc.ops.target import Target
+from streamproc.ops.totals import count_topology
 from streamproc.topology.layout import Layout
 
 _POLL_SECONDS: Final = 1.5
@@ -52,7 +54,7 @@ class Service:
         self.jobs = Jobs()
         self.sessions = Sessions(target.connection.data_dir)
         self._reader = StatusReader(target)
-        self._notices: deque[tuple[str, str]] = deque(maxlen=100)
+        self._notices: deque[tuple[str, tuple[str, Callable[[], bool]]]] = deque(maxlen=100)
         self.status_poller = Poller("status", self._read_status, _POLL_SECONDS)
         self.letter_poller = Poller("letters", lambda: self.monitor.refresh(), _POLL_SECONDS)
         self.breaker_poller = Poller("breakers", self._read_breakers, _POLL_SECONDS)
@@ -67,11 +69,9 @@ class Service:
         return list(self.status.nodes) if self.status else []
 
     def requests(self, node: str | None = None) -> Counter[str]:
-        total: Counter[str] = Counter()
-        for each in self.nodes:
-            if node in (None, each.node.name):
-                total.update(count_requests(each, self.monitor))
-        return total
+        nodes = [each for each in self.nodes if node in (None, each.node.name)]
+        found = {each.node.name: count_requests(each, self.monitor) for each in nodes}
+        return Counter(found.get(node)) if node else count_topology(self.target.layout, found)
 
     def hurry(self, timeout: float) -> None:
         """Read everything again now, so that the next page shows a change."""
@@ -127,19 +127,20 @@ class Service:
             said = breakers.close_breaker(connection, name)
         if self.target.exists(self.target.layout.control_topic):
             record(self.target, Action(by, verb, f'breaker "{name}"'))
-        return said
+        return "; ".join([said, *breakers.outsiders(name, self.status)])
 
     @property
     def breaker_names(self) -> list[str]:
         return sorted({node.breaker for node in self.target.layout.nodes if node.breaker})
 
-    def keep_notice(self, text: str) -> str:
+    def keep_notice(self, text: str, is_true: Callable[[], bool] = lambda: True) -> str:
         """A link carries only the id, so that nobody can craft one that puts words on the page."""
-        self._notices.append((notice_id := uuid.uuid4().hex, text))
+        self._notices.append((notice_id := uuid.uuid4().hex, (text, is_true)))
         return notice_id
 
     def notice(self, notice_id: str) -> str | None:
-        return dict(self._notices.copy()).get(notice_id)
+        text, is_true = dict(self._notices.copy()).get(notice_id, (None, bool))
+        return text if is_true() else None
 
     def close(self) -> bool:
         """Returns whether every thread has ended. If not, the clients that they use must stay open."""
