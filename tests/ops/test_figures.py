@@ -1,5 +1,6 @@
 """The figures behind the overview, where a browser would need an hour or a vast backlog."""
 
+import time
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
@@ -8,12 +9,14 @@ import pytest
 
 from streamproc.broker.interface import TopicSpec
 from streamproc.broker.settings import Connection, open_broker
+from streamproc.console.attention import concerns
 from streamproc.console.charts import chart
 from streamproc.model.envelope import seal
 from streamproc.model.records import Outcome, Partition
 from streamproc.ops.backlog import BacklogCounter, Unsettled
+from streamproc.ops.breakers import outsiders
 from streamproc.ops.rates import Rates
-from streamproc.ops.status import NodeStatus, Status
+from streamproc.ops.status import Failure, NodeStatus, Status
 from streamproc.ops.totals import count_topology
 from streamproc.runtime.worker.stalls import WatermarkStalls
 from streamproc.topology.layout import Layout, NodeLayout
@@ -80,6 +83,40 @@ def test_the_history_keeps_an_hour_with_its_gaps_and_a_restart_is_no_failure():
     }  # What a worker retried just before it ended is lost.
     assert chart(points, "lag").line.count("M") == 2
     assert len(rates.history(["a"], most=36)["a"]) <= 36
+
+
+def test_attention_goes_to_the_worst_first_and_names_each_worker_that_a_hold_misses():
+    def worker(has_store=True, shared=True, held=False):
+        return {
+            "time": time.time(),
+            "breakers": {"crm": {"has_store": has_store, "shared": shared, "held": held}},
+        }
+
+    def standing(name, failure=None, lag=0, **report):
+        reports = {"w": {"blocked": None, **report}} if report else {}
+        return NodeStatus(node(name), lag, Counter(), None, reports, failure=failure)
+
+    waits = {"notes": ["windows wait"], "watermark_note": "windows wait", "watermark": 1}
+    nodes = [
+        standing("well", watermark_stalled=False, **waits),
+        *(standing(name, lag=1) for name in ("alone", "too")),
+        standing("idle"),
+        standing("again", Failure(0, "KeyError", "w", running_again=True), running=1),
+        standing("window", watermark_stalled=True, **waits),
+        standing("dead", Failure(0, "KeyError", "w", running_again=False)),
+    ]
+    workers = {"held": worker(held=True), "cut": worker(shared=False), "other": worker()}
+    status = Status(time.time(), nodes, {}, workers)
+    assert [(each.word, *each.nodes) for each in concerns(status, [], {"well": 2})] == [
+        ("failed", "dead"),
+        ("held back", "window"),
+        ("restarted", "again"),
+        ("no worker", "alone", "too"),
+        ("dead letters", "well"),
+    ]
+    assert (nodes[0].notes, nodes[5].notes) == ([], ["windows wait"])
+    assert outsiders("crm", status) == ['worker cut does not share breaker "crm": it cannot reach its Redis']
+    assert outsiders("crm", status, held_for=3600)[1].startswith("worker other does not share")
 
 
 def test_a_backlog_is_estimated_until_it_has_been_read_and_watermarks_are_no_items(tmp_path):
