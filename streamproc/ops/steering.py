@@ -16,7 +16,7 @@ def pause(target: Target, node: str | None, by: str) -> str:
     if not target.exists(target.layout.control_topic):
         specs, _ = needed_topics(target.broker, target.layout)
         target.broker.create_topics([spec for spec in specs if spec.name == target.layout.control_topic])
-    record(target, action, [control_row(key_of(target, node), {"time": action.time, "by": by})])
+    record(target, action, [control_row(_key(target, node), {"time": action.time, "by": by})])
     return f"paused {action.what}"
 
 
@@ -30,7 +30,7 @@ def resume(target: Target, node: str | None, by: str) -> str:
         state = "halted" if halt else "paused"
         raise DefinitionError(f"the whole topology is {state}; resume it without naming a node")
     else:
-        keys = [key for key in entries if key == key_of(target, node)]
+        keys = [key for key in entries if key == _key(target, node)]
     if not keys:
         return f"{_subject(target, node)} was neither paused nor halted"
     return f"resumed {_subject(target, node)}, and lifted {_lift(target, node, keys, entries, by)}"
@@ -53,7 +53,7 @@ def holds(entries: Mapping[str, Entry]) -> list[str]:
     )
 
 
-def key_of(target: Target, node: str | None) -> str:
+def _key(target: Target, node: str | None) -> str:
     return pause_key(node and target.layout.node(node).stored_name)
 
 
