@@ -17,7 +17,7 @@ _TONES: Final = {
     "blocked": "warn",
     "slow call": "warn",
     "paused": "warn",
-    "held back": "warn",
+    "stalled": "warn",
     "restarted": "warn",
     "no worker": "warn",
     "dead letters": "bad",
@@ -62,8 +62,8 @@ def concerns(status: Status, breakers: Sequence[BreakerStatus], letters: Mapping
 def _word_for(node: NodeStatus) -> str:
     if node.failure and not node.failure.running_again:
         return "failed"
-    if node.held:
-        return next((word for word in ("halted", "paused") if node.held.startswith(word)), "blocked")
+    if node.suspended:
+        return next((word for word in ("halted", "paused") if node.suspended.startswith(word)), "blocked")
     if node.blocked and node.blocked != "starting":
         return "blocked"
     if node.slow_call:
@@ -73,7 +73,7 @@ def _word_for(node: NodeStatus) -> str:
     if not node.reports:
         return "no worker" if node.backlog.items else "stopped"
     if node.stalls:
-        return "held back"
+        return "stalled"
     return "rate limited" if node.waits_for_limits else "running"
 
 
@@ -89,5 +89,5 @@ def _troubles(node: NodeStatus, status: Status) -> Iterator[tuple[str, str]]:
             yield "blocked", str(node.blocked)
         case "no worker":
             yield "no worker", "input is waiting, and no worker is running"
-        case "held back":
-            yield "held back", "; ".join(node.stalls)
+        case "stalled":
+            yield "stalled", "; ".join(node.stalls)

@@ -14,8 +14,8 @@ from streamproc.metadata.generations import outgrown
 from streamproc.metadata.input_ends import found_ends
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.records import Outcome, Partition
-from streamproc.ops.held_keys import HeldKeys
 from streamproc.ops.backlog import Backlog, BacklogCounter, Unsettled
+from streamproc.ops.held_keys import HeldKeys
 from streamproc.ops.target import Target
 from streamproc.ops.text import duration, moment
 from streamproc.progress.checkpoint import Checkpoint
@@ -99,7 +99,7 @@ class NodeStatus:
         """What an operator should know beyond the figures, the reason for a block and the waiting items."""
         notes = [str(each) for each in (self.failure, self.slow_call) if each]
         notes += [note for report in self.reports.values() for note in self._notes_in(report)]
-        if self.backlog.items and not self.reports and not self.held:
+        if self.backlog.items and not self.reports and not self.suspended:
             notes.append("input is waiting, and no worker is running this node")
         if self.last_late and time.time() - self.last_late["time"] < _LATE_NOTED_SECONDS:
             notes += self.last_late["notes"]

@@ -55,7 +55,7 @@ async function refresh() {
     const next = fresh.getElementById(part.id);
     if (!next || next.innerHTML === part.innerHTML) continue;
     if (isInUse(part)) {
-      state = "held";
+      state = "frozen";
       continue;
     }
     replace(part, next);

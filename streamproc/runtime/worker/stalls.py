@@ -1,4 +1,4 @@
-"""Tells a watermark that is held back from one that only waits for more input."""
+"""Tells a watermark that has stalled from one that only waits for more input."""
 
 from typing import Final, NamedTuple
 
