@@ -109,7 +109,7 @@ def test_attention_goes_to_the_worst_first_and_names_each_worker_that_a_hold_mis
     status = Status(time.time(), nodes, {}, workers)
     assert [(each.word, *each.nodes) for each in concerns(status, [], {"well": 2})] == [
         ("failed", "dead"),
-        ("held back", "window"),
+        ("stalled", "window"),
         ("restarted", "again"),
         ("no worker", "alone", "too"),
         ("dead letters", "well"),
@@ -149,7 +149,7 @@ def test_a_backlog_is_estimated_until_it_has_been_read_and_watermarks_are_no_ite
         ([*((5, n, n) for n in range(31)), (5, 30, 500), (5, 31, 501)], True),
         ([*((5, n, n) for n in range(31)), (6, 31, 31)], False),
     ],
-    ids=["moving", "silent", "first after a silence", "held back", "and then silent", "freed"],
+    ids=["moving", "silent", "first after a silence", "stalled", "and then silent", "freed"],
 )
 def test_a_watermark_is_held_back_only_if_it_stands_while_items_come(readings, stalled):
     stalls = WatermarkStalls()
