@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from streamproc.broker.interface import Fetched, OffsetOutOfRange
-from streamproc.metadata.extra import ENDED
+from streamproc.metadata.extra import ENDED, STARTING
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.task.dispatch import BATCH_RECORDS
@@ -57,6 +57,8 @@ class Intake:
                 continue
             if self._end_times:
                 fetched = self._up_to_the_end(partition, fetched)
+            if STARTING in partition.extra:
+                fetched = _from_the_start(partition, fetched)
             before = partition.bytes
             if gone := partition.receive(fetched):
                 self._node.log.warning(
@@ -96,3 +98,16 @@ class Intake:
             elif fill <= 0.5 and partition.paused:
                 partition.paused = False
                 self._member.consumer.resume([partition.id])
+
+
+def _from_the_start(partition: PartitionState, fetched: Fetched) -> Fetched:
+    """Leaves out all before the first record stamped at or after `start=`, which is what `end=` takes."""
+    time, latest = partition.extra[STARTING]
+    if partition.window.offset >= latest:  # Until then, a restart would read those records again.
+        partition.save(STARTING, None)
+        return fetched
+    for place, message in enumerate(fetched.messages):
+        if message.offset() >= latest or message.timestamp()[1] >= time:
+            partition.save(STARTING, [time, min(latest, message.offset())])
+            return Fetched(partition.id, fetched.messages[place:], fetched.end, fetched.caught_up)
+    return Fetched(partition.id, [], fetched.end, fetched.caught_up)

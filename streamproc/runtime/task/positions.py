@@ -1,11 +1,12 @@
 """Where a node starts in a partition, and what it does when that place has gone."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Final
 
-from streamproc.broker.interface import Commit, Consumer, Where
+from streamproc.broker.interface import BrokerError, BrokerUnavailable, Commit, Consumer, Where
 from streamproc.metadata import control
+from streamproc.metadata.extra import STARTING
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.errors import NodeFailed, RecordsGone
 from streamproc.model.records import Partition
@@ -39,6 +40,8 @@ def load_checkpoints(
     for where, starting in new.items():
         if isinstance(where, Group):
             found |= _take_over(node, where.name, starting)
+        elif isinstance(where, int):
+            found |= _checkpoints_at_time(node, where, starting)
         else:
             found |= _checkpoints_at(node, where, starting)
     return found
@@ -100,6 +103,26 @@ def _checkpoints_at(
     }
 
 
+def _checkpoints_at_time(
+    node: NodeContext, time: int, starting: list[Partition]
+) -> dict[Partition, Checkpoint]:
+    """Kafka's look-up also stops at transaction markers and aborted records. `Intake` goes on from there."""
+    if time > node.clock.now() * 1000:
+        node.log.warning(
+            'node "%s" does not wait for start=%s, which is still to come: it takes all that is written from '
+            "now on, and so overlaps with a job that has that time as its end=",
+            *(node.name, datetime.fromtimestamp(time / 1000, UTC)),
+        )
+    offsets, ends = (
+        node.services.broker.offsets(starting, time),
+        node.services.broker.offsets(starting, "end"),
+    )
+    return {
+        each: Checkpoint(offset, extra={STARTING: [time, ends[each]]} if offset < ends[each] else {})
+        for each, offset in offsets.items()
+    }
+
+
 def _take_over(node: NodeContext, group: str, starting: list[Partition]) -> dict[Partition, Checkpoint]:
     """Raises `NodeFailed` unless the group has read these partitions' topics, and has stopped."""
     broker, topics = node.services.broker, sorted({partition.topic for partition in starting})
@@ -119,6 +142,7 @@ def _take_over(node: NodeContext, group: str, starting: list[Partition]) -> dict
                 f'it is to start where group "{group}" has stopped, but that group has no offsets for topic '
                 f'"{topic}" (they expire); check its name, or give the topic another start=',
             )
+    _refuse_if_overtaken(node, group, commits)
     found = _checkpoints_at(node, "earliest", [each for each in starting if each not in commits])
     for partition in found:
         node.log.warning(
@@ -128,6 +152,25 @@ def _take_over(node: NodeContext, group: str, starting: list[Partition]) -> dict
             group,
         )
     return found | {each: _position_in(commits[each]) for each in starting if each in commits}
+
+
+def _refuse_if_overtaken(node: NodeContext, group: str, commits: Mapping[Partition, Commit]) -> None:
+    """A node that is repartitioned leaves its topic to `<name>-rekey`, and its own offsets there go stale."""
+    if "." not in group:
+        return
+    try:
+        later = node.services.broker.committed(f"{group}-rekey", list(commits))
+    except BrokerUnavailable:
+        raise
+    except BrokerError:  # The worker need have no right to that group.
+        return
+    if any(commit.offset > commits[partition].offset for partition, commit in later.items()):
+        raise NodeFailed(
+            node.name,
+            f'it is to start where group "{group}" has stopped, but "{group}-rekey" has read on in its place '
+            "since a repartition or an import; let that topology finish what it has read, and give "
+            f'start=Group("{group}-rekey")',
+        )
 
 
 def _position_in(commit: Commit) -> Checkpoint:

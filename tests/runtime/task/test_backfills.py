@@ -143,6 +143,18 @@ JOB = """
 """
 
 
+SPLIT = """
+    from datetime import UTC, datetime
+    from streamproc import Topology
+
+    def build(params):
+        app, name, cut = Topology(params["name"]), params["name"], datetime.fromtimestamp(100, UTC)
+        app.topic(f"{name}-in", end=cut).transform("past", int).to_topic(f"{name}-past")
+        app.topic(f"{name}-in", start=cut).transform("live", int).to_topic(f"{name}-live")
+        return app
+"""
+
+
 def test_a_killed_backfill_ends_at_its_time_and_closes_its_windows_whatever_the_markers_say(site):
     topic, file = site.topics.create(site.topic("in"), 3, {"retention.ms": "-1"}), site.write(JOB)
     producer = site.topics.producer({"transactional.id": site.name})
@@ -160,6 +172,32 @@ def test_a_killed_backfill_ends_at_its_time_and_closes_its_windows_whatever_the_
     assert [each["value"] for each in site.topics.values(site.topic("out"))] == [300]
     assert "% of the way to its end" in run.stderr
     assert site.status()["work"]["lag"] == 0
+
+
+def test_one_time_as_end_and_as_start_splits_a_topic_whatever_the_markers_say(site):
+    topic, file = site.topics.create(site.topic("in"), 2, {"retention.ms": "-1"}), site.write(SPLIT)
+    producer = site.topics.producer({"transactional.id": site.name})
+    producer.init_transactions()
+    for commits, *seconds in [(True, 1), (False, 500), (True, 2, 3), (True, 4, 100, 5)]:
+        producer.begin_transaction()
+        for each in seconds:
+            producer.produce(topic, str(each), partition=0, timestamp=each * 1000)
+        producer.produce(topic, "9", partition=1, timestamp=9000)  # This partition never reaches the cut.
+        producer.flush()
+        (producer.commit_transaction if commits else producer.abort_transaction)()
+    site.cli("run", file, "--until-done", params={})
+    assert sorted(site.topics.values(site.topic("past"))) == [1, 2, 3, 4, 9, 9, 9]
+    assert site.topics.values(site.topic("live")) == [100, 5]
+    site.topics.produce(topic, [6], partition=1, timestamp=6000)
+    site.cli("run", file, "--until-done", params={})
+    assert site.topics.values(site.topic("live")) == [100, 5, 6]
+
+
+def test_a_start_that_is_still_to_come_is_warned_of(caplog):
+    with Driver(copying(start=at(4e9))) as driver:
+        driver.send("in", 1)
+        assert values(driver, "work-out") == [1]
+    assert "does not wait for start=2096" in caplog.text
 
 
 def test_on_the_embedded_log_a_run_waits_for_an_end_that_is_to_come_and_another_takes_over(tmp_path):
@@ -207,3 +245,28 @@ def test_a_move_would_take_records_past_the_end_along_and_is_refused(embedded_si
     runpy.run_path(file)["app"].run(data_dir=site.folder / ".streamproc", until_done=True)
     refused = site.cli("node", "repartition", file, "--node", "work", "--partitions", 2, status=2)
     assert "reads a topic with end=" in refused.stderr
+
+
+def test_a_node_that_was_repartitioned_is_not_taken_over_at_its_stale_offsets(embedded_site):
+    data, seen = embedded_site.folder / ".streamproc", []
+    file = embedded_site.write("""
+        from streamproc import Topology
+
+        app = Topology("old")
+        app.topic("in").deliver("work", lambda _: None, state=True)
+    """)
+
+    def take_over(name, group):
+        app = Topology(name)
+        app.topic("in", start=Group(group)).deliver("work", lambda number: seen.append(number))
+        app.run(data_dir=data, until_done=True)
+
+    write(data, (b"1", b"k", 0, None))
+    runpy.run_path(file)["app"].run(data_dir=data, until_done=True)
+    write(data, (b"2", b"k", 0, None))
+    embedded_site.cli("node", "repartition", file, "--node", "work", "--partitions", 2, "--yes")
+    write(data, (b"3", b"k", 0, None))
+    with pytest.raises(NodeFailed, match='work-rekey" has read on'):
+        take_over("stale", "old.work")
+    take_over("new", "old.work-rekey")
+    assert seen == [3]
