@@ -1,12 +1,14 @@
 """`streamproc state`."""
 
+import gzip
 import os
 import sys
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import click
 
@@ -112,7 +114,7 @@ def export(target: Target, data: str | None, name: str, as_json: bool) -> None:
         if data in (None, "-"):
             _write(node.exported(), sys.stdout.buffer)
             return
-        with _replacing(Path(data)) as file:
+        with _replacing(Path(data)) as stored, _packed(stored, Path(data)) as file:
             lines = _write(node.exported(), file)
     if as_json:
         print_json([{"node": name, "lines": lines, "file": data}])
@@ -214,6 +216,22 @@ def _write(rows: Iterable[Row], file: IO[bytes]) -> int:
 
 
 @contextmanager
+def _packed(stored: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
+    """As its name says, which is what an import goes by."""
+    if path.suffix.lower() == ".gz":
+        with gzip.GzipFile(path.name, "wb", compresslevel=6, fileobj=stored) as file:
+            yield cast("IO[bytes]", file)
+    elif path.suffix.lower() == ".zip":
+        with (
+            zipfile.ZipFile(stored, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open(path.stem, "w", force_zip64=True) as member,
+        ):
+            yield member
+    else:
+        yield stored
+
+
+@contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
     """An export that was cut short must not pass for a whole one. A pipe or a device is written as it is."""
     try:
@@ -226,6 +244,7 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
         try:
             with draft.open("wb") as file:
                 yield file
+                file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)
         finally:

@@ -264,6 +264,17 @@ def test_an_import_that_is_killed_leaves_the_old_state_and_can_be_run_again(site
     assert len(bank.export("balance").splitlines()) == 2000
 
 
+@pytest.mark.parametrize("name", ["state.jsonl.gz", "state.ZIP"])
+def test_an_export_under_a_compressed_name_can_be_imported(embedded_site, name):
+    bank, path = Bank(embedded_site, "balance"), embedded_site.folder / name
+    bank.send(events(range(6)))
+    bank.run()
+    before = bank.export("balance")
+    bank.command("state export", "--node", "balance", path)
+    bank.command("state import", "--node", "balance", path, "--yes")
+    assert before and bank.export("balance") == before
+
+
 def test_the_state_of_the_first_release_goes_through_an_export_and_an_import(stored):
     file = stored.write("from tests.formats import job\napp = job.shop(mended=True)")
     for node in ("total", "visit", "rank", "match"):
