@@ -78,7 +78,6 @@ class Charge:
     def __init__(self, limiters: Mapping[str, Limiter], estimates: dict[str, dict[Hashable, int]]) -> None:
         self._limiters = limiters
         self._estimates = estimates
-        self._counting_calls = [name for name, shares in estimates.items() if _WHOLE_CALL in shares]
 
     def spent(self, name: str, tokens: float, items: Iterable[Hashable]) -> None:
         """These items have cost that much. It takes the place of their estimates, where those still stand."""
@@ -92,11 +91,6 @@ class Charge:
     def spared(self, items: Sequence[Hashable], *, whole_call: bool) -> None:
         for name in self._limiters:
             self._correct(name, 0, [*items, _WHOLE_CALL] if whole_call else items)
-
-    def add_call(self) -> None:
-        """The attempt makes another call, which cannot wait. Later calls wait for it instead."""
-        for name in self._counting_calls:
-            self._limiters[name].charge(1)
 
     def _correct(self, name: str, real: int, items: Iterable[Hashable]) -> None:
         limiter, estimates = self._limiters[name], self._estimates[name]

@@ -3,6 +3,7 @@
 import math
 from bisect import insort
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from operator import attrgetter
 from typing import Final
@@ -13,7 +14,11 @@ _ROUNDING: Final = 1e-6
 
 def whole_tokens(tokens: object) -> int | None:
     """What a user's number comes to, rounded up. `None` if it is no number of tokens."""
-    if isinstance(tokens, bool) or not isinstance(tokens, Real) or not 0 <= float(tokens) < math.inf:
+    if (
+        isinstance(tokens, bool)
+        or not isinstance(tokens, Real | Decimal)
+        or not 0 <= float(tokens) < math.inf
+    ):
         return None
     return math.ceil(float(tokens))
 

@@ -62,6 +62,10 @@ class BatchPipeline(Pipeline):
 
     async def attempt(self, job: Attempt) -> None:
         progress = Progress()
+        await self.take_steps(job, progress)
+        undo_unless_whole(job.continuations, progress.fused)
+
+    async def take_steps(self, job: Attempt, progress: Progress) -> None:
         for continuation in job.continuations:
             if continuation.step == UNDECODED:
                 self.begin(continuation)
@@ -75,7 +79,6 @@ class BatchPipeline(Pipeline):
         for continuation in _in_key_order(job.continuations, lambda each: each.result is not None):
             if continuation.step == len(self.steps):
                 self.finish(continuation)
-        _undo_unless_whole(job.continuations, progress.fused)
 
     async def _take_together(self, job: Attempt, number: int, progress: Progress) -> None:
         step = job.step = self.steps[number]
@@ -277,7 +280,7 @@ def _in_key_order(
             stopped.add(ordering_key)
 
 
-def _undo_unless_whole(continuations: Sequence[Continuation], fused: dict[Continuation, None]) -> None:
+def undo_unless_whole(continuations: Sequence[Continuation], fused: dict[Continuation, None]) -> None:
     if all(each.result for each in fused):
         return
     culprit = next((each for each in fused if each.error), None)

@@ -46,6 +46,7 @@ class Pipeline(Operator):
         self._quick = {id(codec): node.outputs.quick(MAIN, codec) for codec in key_codecs}
         options = node.plan.resilience
         self.gated = bool(options.breaker or options.rate_limit)
+        self._warns_of_free_calls = bool(options.rate_limit)
         retries = options.item_retry.max_retries or options.breaker or type(node.plan.policy) is not Policy
         self.needs_spare = [
             bool(number and self.changes_input[number] and (retries or step.on_error or step.kind == "batch"))
@@ -86,6 +87,8 @@ class Pipeline(Operator):
     async def take_step(self, continuation: Continuation, job: Attempt) -> None:
         """Call one step for each of its inputs that is left."""
         step = job.step = self.steps[continuation.step]
+        if self._warns_of_free_calls and len(continuation.inputs) > 1:
+            self._warn_of_free_calls(continuation)
         while continuation.error is None and continuation.index < len(continuation.inputs):
             if self.passes_tombstone(continuation):
                 continue
@@ -99,6 +102,16 @@ class Pipeline(Operator):
         if continuation.error is None:
             continuation.go_to(continuation.step + 1, continuation.outputs)
         return None
+
+    def _warn_of_free_calls(self, continuation: Continuation) -> None:
+        """They cannot be charged, as the step may only tidy what one call of an earlier step has fetched."""
+        if continuation.step < len(self.node.plan.node.steps):
+            self._warns_of_free_calls = False
+            self.node.log.warning(
+                'node "%s" takes tokens once for an item, but calls step "%s" for each of its %d values; if '
+                "that step calls the limited service, give it a node of its own, with the rate_limit=",
+                *(self.node.name, self.steps[continuation.step].name, len(continuation.inputs)),
+            )
 
     async def conclude(
         self,

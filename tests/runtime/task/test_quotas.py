@@ -3,6 +3,7 @@
 import random
 import threading
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pytest
 
@@ -217,10 +218,98 @@ def test_values_beyond_one_batch_wait_for_tokens_too(api):
     assert api.out == [*range(10, 15), *range(20, 25)]
 
 
-def test_items_that_have_to_settle_together_are_charged_for_their_further_calls(api):
+def test_items_that_have_to_settle_together_wait_for_each_further_call(api):
     steps = batch(lambda numbers: numbers * 3, max_size=2, one_to_one=False), batch(api, max_size=2)
     calls = api.run(one_node(*steps, rate_limit=RateLimit("api", calls=1)), 1, 2, 3, 4)
-    assert [at for at, _ in calls] == [0, 0, 0, 3, 3, 3]
+    assert [at for at, _ in calls] == [0, 1, 2, 3, 4, 5]
+    assert api.out == [1, 2] * 3 + [3, 4] * 3
+
+
+def test_the_halves_of_items_that_settle_together_wait_too(api):
+    steps = batch(list, max_size=4, one_to_one=False), step(batch(api, max_size=4), on_error="end")
+    calls = api.run(one_node(*steps, rate_limit=RateLimit("api", calls=1)), 1, -2, 3, 4)
+    assert [at for at, _ in calls] == list(range(len(calls)))
+    assert (len(calls) > 3, api.out) == (True, [1, 3, 4])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_items_that_settle_together_come_out_once_and_in_order_however_they_are_parted(api, seed):
+    chance, failed = random.Random(seed), set()
+
+    def twice(number):
+        yield from (number, number + 0.5)
+
+    def flaky(numbers):
+        api(numbers)
+        if numbers[0] not in failed and chance.random() < 0.15:
+            failed.add(numbers[0])
+            raise Transient
+        return numbers
+
+    fusing = {"max_size": chance.choice([2, 5]), "one_to_one": False}
+    steps = chance.choice(
+        [
+            [twice, batch(flaky, **fusing)],
+            [batch(list, **fusing), twice, batch(flaky, max_size=3)],
+            [twice, batch(list, **fusing), batch(flaky, max_size=3)],
+        ]
+    )
+    app = Topology("t", chain=True, lineage=Lineage(sample_every=1) if seed % 3 else None)
+    work = app.topic("in").transform(
+        "work",
+        *steps,
+        rate_limit=RateLimit("api", calls=1),
+        concurrency=chance.choice([1, 3]),
+        item_retry=ItemRetry(max_retries=100),
+        breaker=Breaker("api", consecutive_failures=1, when_open="pause", max_pause=None)
+        if seed % 2
+        else None,
+    )
+    work.transform("behind", float).to_topic("out")
+    keys = [chance.choice("abc") for _ in range(20)]
+    with Driver(app, clock=api.clock) as driver:
+        driver.send("in", *(Record(number, key=key) for number, key in enumerate(keys)))
+        driver.advance(chance.randint(0, 10))
+        driver.crash()
+        driver.advance(10_000)
+        out = values(driver)
+    assert sorted(out) == [each / 2 for each in range(40)]
+    for key in "abc":
+        assert (own := [each for each in out if keys[int(each)] == key]) == sorted(own)
+    times = [at for at, _ in api.calls]
+    assert len(times) - len(set(times)) <= 1  # The crash fills the bucket anew.
+
+
+def test_items_that_a_probe_parts_while_they_wait_together_start_again(api):
+    breaker = Breaker("api", consecutive_failures=1, open_duration=10, when_open="pause", max_pause=None)
+    failures = [Transient(retry_after=50)]
+
+    def fail_once(_):
+        if failures:
+            raise failures.pop()
+
+    steps = batch(lambda numbers: numbers * 2, max_size=2, one_to_one=False), batch(api, max_size=2)
+    app = one_node(*steps, rate_limit=RateLimit("api", calls=1), breaker=breaker)
+    app.topic("other").deliver("other", fail_once, breaker=breaker)
+    with Driver(app, clock=api.clock) as driver:
+        driver.send("in", 1, 2)
+        driver.send("other", 0)
+        driver.advance(100)
+        assert values(driver) == [1, 1, 2, 2]
+    assert [given for _, given in api.calls] == [[1, 2], [1, 1], [2, 2]]
+
+
+def test_a_cost_may_be_a_decimal(api):
+    limit = RateLimit("cents", calls=2, cost=lambda number: Decimal("1.5") * number)
+    assert api.run(one_node(api, rate_limit=limit), 1, 1) == [(0, 1), (1, 1)]
+
+
+def test_a_plain_step_that_is_called_many_times_for_one_charge_is_warned_of_once(api, caplog):
+    def twice(number):
+        yield from (number, number)
+
+    api.run(one_node(twice, abs, rate_limit=RateLimit("api", calls=1)), 1, 2)
+    assert caplog.text.count('calls step "abs" for each of its 2 values') == 1
 
 
 @pytest.mark.parametrize("seed", range(12))
