@@ -85,5 +85,5 @@ def q20(site: Site) -> Stream[Row]:
     return pairs.transform("q20", as_row)
 
 
-def _is_in_category_10(event: Row) -> bool:
-    return bool(event["type"] == "auction" and event["category"] == 10)
+def _is_in_category_10(event: Row) -> object:
+    return event["type"] == "auction" and event["category"] == 10
