@@ -21,8 +21,8 @@ from streamproc.runtime.core.decisions import delay_of_next_setup, described
 from streamproc.runtime.core.items import Item
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
-from streamproc.runtime.sinks.ledger import Ledger
 from streamproc.runtime.sinks.rows import origin_of
+from streamproc.runtime.sinks.write_log import WriteLog
 from streamproc.runtime.sinks.writers import Slot, Writers, Written
 
 WRITER: Final = "writer"  # The key in a checkpoint's `extra`.
@@ -109,7 +109,7 @@ class WriterManager(CommitHook):
 
     def committed(self) -> None:
         for ownership in self._owned.values():
-            ownership.slot.ledger.committed = ownership["write"]
+            ownership.slot.write_log.committed = ownership["write"]
             if ownership.stage is _Stage.PROVING:
                 ownership.stage = _Stage.CLOSED
                 self._task.wake.set()
@@ -150,7 +150,7 @@ class WriterManager(CommitHook):
         if not stored or stored["offset"] > home.window.offset or _differ(stored["topic"], home.topic_id):
             stored = {"v": VERSION, "id": f"{chance.getrandbits(96):024x}", "epoch": 0, "write": 0}
         home.save(WRITER, {"opened": False, **stored, "topic": home.topic_id})
-        self._owned[home.id] = ownership = _Ownership(home, Slot(Ledger(stored["write"])))
+        self._owned[home.id] = ownership = _Ownership(home, Slot(WriteLog(stored["write"])))
         self._raise_epoch(ownership)
 
     def _raise_epoch(self, ownership: _Ownership) -> None:

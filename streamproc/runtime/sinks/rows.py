@@ -15,7 +15,7 @@ from streamproc.model.records import Message, Partition, Record
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import FILTERED, PROCESSED, Continuation, Item, Result
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.sinks.ledger import Offsets
+from streamproc.runtime.sinks.write_log import Offsets
 
 
 @dataclass

@@ -11,8 +11,8 @@ from streamproc.resilience.classifier import is_transient
 from streamproc.runtime.core.context import NodeContext
 from streamproc.runtime.core.items import Item, Result
 from streamproc.runtime.core.partition import PartitionState
-from streamproc.runtime.sinks.ledger import Ledger
 from streamproc.runtime.sinks.rows import RowReader
+from streamproc.runtime.sinks.write_log import WriteLog
 
 _LOST: Final = (
     'node "%s": its store has lost rows of %s[%d] that it had confirmed, as after a failover to a replica '
@@ -22,9 +22,9 @@ _LOST: Final = (
 
 @dataclass(eq=False)
 class Slot:
-    """One partition's writer. The loop only reads it, but for `Ledger.committed`."""
+    """One partition's writer. The loop only reads it, but for `WriteLog.committed`."""
 
-    ledger: Ledger
+    write_log: WriteLog
     writer: PartitionWriter | None = None
     trouble: BaseException | None = None  # Why a write has closed it.
 
@@ -52,13 +52,13 @@ class Writers:
         """The items of that origin before that offset are `gone` for good."""
         writer = self._node.spec.open_partition(partition)
         try:
-            if not slot.ledger.load(writer.position):
+            if not slot.write_log.load(writer.position):
                 self._node.log.warning(_LOST, self._node.name, partition.topic, partition.number)
         except BaseException:
             self._close(writer)
             raise
         if gone:
-            slot.ledger.forget_before(*gone)
+            slot.write_log.forget_before(*gone)
         slot.writer, slot.trouble = writer, None
         self._open.append(slot)
 
@@ -66,14 +66,14 @@ class Writers:
         """Raises `NodeFailed` if the sink itself is at fault."""
         if slot.writer is None or partition.dropped:
             return Written()
-        rows = self._reader.read(partition, items, slot.ledger.unclaimed)
+        rows = self._reader.read(partition, items, slot.write_log.unclaimed)
         if not rows.offsets:
             return Written(rows.results, error=rows.error, step="decode")
 
         def item_at(index: int) -> Item:
             return items if isinstance(items, Item) else Item(partition, items[rows.places[index]])
 
-        position = slot.ledger.position_after(rows.offsets)
+        position = slot.write_log.position_after(rows.offsets)
         batch = SinkBatch(rows.values, position, lambda n: self._reader.record(item_at(n), rows.values[n]))
         try:
             slot.writer.write(batch)
@@ -86,7 +86,7 @@ class Writers:
             if isinstance(error, RowRefused) and error.index in range(len(rows.values)):
                 return Written(error=error, among=rows.places[error.index] + 1, named=True)
             return Written(error=error, among=rows.places[-1] + 1)
-        return Written(rows.results, slot.ledger.stored(rows.offsets), rows.error, "decode")
+        return Written(rows.results, slot.write_log.stored(rows.offsets), rows.error, "decode")
 
     def is_outage(self, error: BaseException) -> bool:
         return is_transient(error, self._node.plan.resilience.node_retry.transient)

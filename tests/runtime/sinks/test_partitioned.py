@@ -11,7 +11,7 @@ import pytest
 
 from streamproc import DefinitionError, Fenced, Lineage, NodeFailed, Record, RowRefused, Topology
 from streamproc.model.errors import NewerFormat
-from streamproc.runtime.sinks.ledger import Ledger
+from streamproc.runtime.sinks.write_log import WriteLog
 from streamproc.testing import Driver
 from tests.support.driving import keyed, outcomes
 from tests.support.workers import ROOT
@@ -181,29 +181,29 @@ def test_a_fault_of_the_sink_itself_fails_the_node_and_no_item():
 
 def test_the_position_is_exact_and_small_in_whatever_order_items_come():
     chance, position, committed = random.Random(1), None, 0
-    ledger, unsettled, stored, settled = Ledger(0), list(range(3000)), [], []
+    log, unsettled, stored, settled = WriteLog(0), list(range(3000)), [], []
     chance.shuffle(unsettled)
     while unsettled or settled:
         items = [unsettled.pop(chance.randrange(min(len(unsettled), 30))) for _ in unsettled[:8]]
         items = [n for n in items if n % 7]  # The others are refused.
-        stored += [n for n in items if n not in ledger.unclaimed.get("t:0", ())]
-        position = ledger.position_after({"t:0": items})
-        ledger.stored({"t:0": items})
+        stored += [n for n in items if n not in log.unclaimed.get("t:0", ())]
+        position = log.position_after({"t:0": items})
+        log.stored({"t:0": items})
         settled += items
         assert len(position) < 3000
         if chance.random() < 0.2:
-            unsettled, settled, ledger = settled + unsettled, [], Ledger(committed)
-            assert ledger.load(position)
+            unsettled, settled, log = settled + unsettled, [], WriteLog(committed)
+            assert log.load(position)
         elif chance.random() < 0.5:
-            settled, committed = [], ledger.last
-            ledger.committed = committed
+            settled, committed = [], log.last
+            log.committed = committed
     assert sorted(stored) == [n for n in range(3000) if n % 7]
     assert orjson.loads(position)["unclaimed"] == {}
 
 
 def test_a_newer_position_is_refused():
     with pytest.raises(NewerFormat):
-        Ledger(0).load('{"v": 2}')
+        WriteLog(0).load('{"v": 2}')
 
 
 def test_the_manuals_sink_is_exactly_once(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ Offsets = Mapping[str, Sequence[int]]
 _Ranges = dict[str, list[list[int]]]
 
 
-class Ledger:
+class WriteLog:
     """The sink's thread uses it. The loop only raises `committed`; a late look costs a longer position."""
 
     def __init__(self, committed: int) -> None:
