@@ -20,7 +20,7 @@ from streamproc.connectors.parquet.rows import Rows
 from streamproc.connectors.typed import for_values, is_typed
 from streamproc.model.envelope import ENVELOPE, is_watermark
 from streamproc.model.errors import CodecUnavailable
-from streamproc.model.identity import Due
+from streamproc.model.identity import Due, place_of
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import FILTERED, PROCESSED, UNCOUNTED, Continuation, Item, Result
@@ -212,9 +212,9 @@ class ParquetOperator(Operator, KeepsTime):
         if times:
             mover, top = None, messages[places[times.index(latest := max(times))]]
             if rules := self._own_time:
-                now = present(self._node.clock)
-                mover = Mover.of(partition.id, top.offset(), top.key(), latest, rules, now)
-            chunks, first = self._chunks(rows, times), messages[places[0]].offset()
+                where, offset, _ = place_of(partition.id, top)
+                mover = Mover.of(where, offset, top.key(), latest, rules, present(self._node.clock))
+            chunks, first = self._chunks(rows, times), place_of(partition.id, messages[places[0]]).offset
             apply = partial(self._apply, partition.id.number, chunks, first, mover)
             results[places[-1]] = PROCESSED._replace(apply=apply)
         return results

@@ -12,9 +12,13 @@ from typing import Any, Final, NamedTuple
 from streamproc.connectors.parquet import chunks
 from streamproc.connectors.parquet.lake import Lake
 from streamproc.metadata.extra import BUSY
+from streamproc.metadata.held_keys import Figures
 from streamproc.model.errors import DefinitionError, NodeFailed, without_secrets
 from streamproc.model.side_thread import SideThread
 from streamproc.runtime.core.context import NodeContext, TaskState
+from streamproc.runtime.core.due import ReleasedPartition
+from streamproc.runtime.core.items import Item, Result
+from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.state.manager import StateManager
@@ -95,6 +99,12 @@ class Publisher(CommitHook):
             self._call = self._next_call()
         self._close_late_files_at_the_end()
 
+    def settled(self, item: Item, result: Result) -> None:
+        self._settled_in(item.partition)
+
+    def harvested(self, batch: RecordBatch, start: int, stop: int) -> None:
+        self._settled_in(batch.partition)
+
     def prepare(self) -> None:
         for number, files in self.files.items():
             owes_late = number not in self._ended and any(each.is_late for each in files.open.values())
@@ -167,14 +177,20 @@ class Publisher(CommitHook):
         self._trouble, self._retry_at = problem, now + self._pause
         self._pause = min(2 * self._pause, _LONGEST_PAUSE)
 
+    def _settled_in(self, partition: PartitionState) -> None:
+        """Parked rows are released after the input's end, and the run owes them too."""
+        if type(partition) is ReleasedPartition:
+            self._ended.discard(partition.id.number)
+
     def _close_late_files_at_the_end(self) -> None:
         """Their windows have closed, so `--until-done` owes them, and has no reason to wait for more."""
         if not (ends := self._node.services.input_ends.ends_of(self._node.name)):
             self._ended.clear()
             return
         for number, files in self.files.items():
-            partitions = self._manager.partitions_of(number)
-            if number not in self._ended and all(each.window.offset >= ends[each.id] for each in partitions):
+            if number in self._ended or Figures.of(files.home.extra).moving:
+                continue
+            if all(each.window.offset >= ends[each.id] for each in self._manager.partitions_of(number)):
                 self._ended.add(number)
                 for id in [id for id, file in files.open.items() if file.is_late]:
                     files.close(id)

@@ -2,7 +2,7 @@
 
 import time
 
-from streamproc import Context, ItemError, Topology
+from streamproc import Context, ItemError, Postgres, Topology
 
 
 def build(params):
@@ -15,6 +15,14 @@ def build(params):
         return entry["n"]
 
     app = Topology(params["name"])
+    if "lake" in params:
+        columns = {"user": str, "n": int}
+        app.topic(f"{app.name}-in").to_parquet("book", params["lake"], schema=columns, on_item_failure="hold")
+        return app
+    if "dsn" in params:
+        table = Postgres(params["dsn"], "t")
+        app.topic(f"{app.name}-in").to_sink("book", table, on_item_failure=params.get("failure", "hold"))
+        return app
     options = {"on_item_failure": params.get("failure", "hold"), "state": "state" in params}
     booked = app.topic(f"{app.name}-in").transform("book", book, **options)
     booked.to_topic(f"{app.name}-out")
