@@ -221,11 +221,11 @@ class Dispatcher:
         return ready
 
     def _waits_at_watermarks(self, partition: PartitionState) -> bool:
-        """State meets items and watermarks in order. But with timers alone, no key waits for another."""
-        plan = self._node.plan
-        if (timing := plan.node.timing) and plan.node.is_transform and not timing.has_late_items:
+        """State meets items and watermarks in order. But where none is late, no key waits for another."""
+        plan, node = self._node.plan, self._node.plan.node
+        if node.stateful and node.is_transform and not (node.timing and node.timing.has_late_items):
             return not partition.kept_bytes and plan.concurrency == 1
-        return plan.node.stateful
+        return node.stateful
 
     def _suits_a_batch(self, partition: PartitionState, message: Message) -> bool:
         return not (

@@ -139,6 +139,22 @@ def test_what_queues_behind_a_retrying_key_is_parked_before_it_fills_the_window(
         assert driver.held("work") == NOTHING
 
 
+@pytest.mark.parametrize("failure", ["hold", "dead_letter"])
+def test_in_a_node_with_state_other_keys_pass_the_watermarks_behind_a_retrying_item(failure):
+    app, retry = Topology("t"), ItemRetry(backoff=Backoff.constant(100))
+    first = app.topic("in", max_out_of_orderness=0).transform("first", lambda value: value)
+    work = first.transform("work", Script({0: "TS"}), state=True, on_item_failure=failure, item_retry=retry)
+    work.to_topic("out")
+    work.aggregate("count", window=Tumbling(1), initial=int, fold=lambda n, _: n + 1).to_topic("counts")
+    with Driver(app) as driver:
+        for n, key in enumerate("abbab"):
+            driver.send("in", Record(n, key=key, timestamp=1000 + 5 * n))
+        assert (values(driver), driver.read("counts")) == ([1, 2, 4], [])
+        driver.advance(100)
+        assert (values(driver), len(driver.read("counts"))) == ([1, 2, 4, 0, 3], 4)
+        assert driver.counts("count")["late"] == 0
+
+
 def test_in_a_batch_an_item_fails_only_in_its_turn():
     step = Script({1: "TP"})
     retry = ItemRetry(backoff=Backoff.constant(1))
