@@ -26,8 +26,6 @@ from typing import Any, Final
 
 from streamproc import Joined, Postgres, Topology, debezium
 
-ON_REFUSED_ROW: Final = "hold"
-
 TABLE: Final = """
 CREATE TABLE order_view (
     id bigint PRIMARY KEY,
@@ -75,7 +73,7 @@ def build(params: Mapping[str, str]) -> Topology:
     customers = app.topic(f"{app.name}.customers").transform("customers", debezium())
     joined = orders.join_table("view", customers, foreign_key=lambda order: order["customer_id"], how="left")
     table = Postgres(params.get("dsn", ""), "order_view", key="id")
-    joined.transform("flatten", flatten).to_sink("store", table, on_item_failure=ON_REFUSED_ROW)
+    joined.transform("flatten", flatten).to_sink("store", table, on_item_failure="hold")
     return app
 
 

@@ -13,12 +13,18 @@ class Postgres:
 
     With `key`, one column or several, it upserts, and a tombstone deletes by the record's key. Without, it
     appends, exactly once. `table` is "name", "schema.name" or a pair of those, spelled as in the catalog.
+    A number or a time with more decimal places than its column keeps is refused, unless `allow_rounding`.
     """
 
     needs_extra = ("psycopg", "postgres")
 
     def __init__(
-        self, dsn: str, table: str | tuple[str, str], *, key: str | Sequence[str] | None = None
+        self,
+        dsn: str,
+        table: str | tuple[str, str],
+        *,
+        key: str | Sequence[str] | None = None,
+        allow_rounding: bool = False,
     ) -> None:
         if not isinstance(dsn, str):
             raise DefinitionError(f"Postgres needs a connection string, not a {type(dsn).__name__}")
@@ -28,10 +34,14 @@ class Postgres:
         columns = [key] if isinstance(key, str) else key
         if columns is not None and not (_are_names(columns) and len(set(columns)) == len(columns)):
             raise DefinitionError(f"key must be a column's name or a list of different ones, not {key!r}")
+        if not isinstance(allow_rounding, bool):
+            raise DefinitionError(f"allow_rounding must be True or False, not {allow_rounding!r}")
         self._dsn = dsn
+        self._allows_rounding = allow_rounding
         self.table = tuple(parts)
         self.key = tuple(columns or ())
         self.takes_tombstones = bool(self.key)
+        self.keeps_position = not self.key
         self._threads = threading.local()  # A node's writers share a thread, and so can share a connection.
 
     def __repr__(self) -> str:
@@ -45,7 +55,8 @@ class Postgres:
 
         if not hasattr(self._threads, "connection"):
             self._threads.connection = SharedConnection(self._dsn)
-        return TableWriter(self._threads.connection, self.table, self.key, partition)
+        shared = self._threads.connection
+        return TableWriter(shared, self.table, self.key, partition, allow_rounding=self._allows_rounding)
 
 
 def _are_names(names: object) -> bool:

@@ -13,11 +13,20 @@ _SCHEMA: Final = """
     WHERE c.oid = to_regclass($1)"""
 # Without its length or scale a type cuts nothing off, and the column's own rules apply on assignment.
 _COLUMNS: Final = """
-    SELECT a.attname, format_type(a.atttypid, -1), ltrim(base.typname, '_'),
+    SELECT a.attname, format_type(a.atttypid, -1), base.typname,
         coalesce((SELECT c.collisdeterministic FROM pg_collation AS c WHERE c.oid = a.attcollation), true),
-        a.attidentity = 'a'
-    FROM pg_attribute AS a JOIN pg_type AS t ON t.oid = a.atttypid
-    JOIN pg_type AS base ON base.oid = CASE t.typbasetype WHEN 0 THEN t.oid ELSE t.typbasetype END
+        a.attidentity = 'a', base.modifier
+    FROM pg_attribute AS a, LATERAL (
+        WITH RECURSIVE layer AS (
+            SELECT typname, typbasetype, typelem, typlen, greatest(a.atttypmod, typtypmod) AS modifier
+            FROM pg_type WHERE oid = a.atttypid
+            UNION ALL
+            SELECT t.typname, t.typbasetype, t.typelem, t.typlen, greatest(l.modifier, t.typtypmod)
+            FROM layer AS l JOIN pg_type AS t ON t.oid = coalesce(nullif(l.typbasetype, 0), l.typelem)
+            WHERE l.typbasetype <> 0 OR l.typlen < 0
+        )
+        SELECT * FROM layer WHERE typbasetype = 0 AND (typelem = 0 OR typlen > 0) LIMIT 1
+    ) AS base
     WHERE a.attrelid = $1::text::regclass AND a.attnum > 0 AND NOT a.attisdropped AND a.attgenerated = ''"""
 
 
@@ -26,6 +35,7 @@ class Column(NamedTuple):
     kind: str  # The name of that type, or of what it is a domain or an array of.
     by_bytes: bool  # Texts are equal only if their bytes are.
     is_fixed: bool  # An identity that no update may set.
+    modifier: int  # Its length, scale or precision, as the catalog packs it, or -1.
 
 
 class Table:

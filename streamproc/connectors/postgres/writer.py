@@ -12,10 +12,17 @@ from streamproc.connectors.postgres.values import Row, as_row, encode_rows, fiel
 
 class TableWriter:
     def __init__(
-        self, shared: SharedConnection, table: Sequence[str], key: Sequence[str], partition: SinkPartition
+        self,
+        shared: SharedConnection,
+        table: Sequence[str],
+        key: Sequence[str],
+        partition: SinkPartition,
+        *,
+        allow_rounding: bool,
     ) -> None:
         self._shared = shared
         self._key = key
+        self._allows_rounding = allow_rounding
         self._declared = field_names(partition.value_type)
         self._connection = shared.acquire()
         try:
@@ -36,15 +43,17 @@ class TableWriter:
             with blaming(rows=False):
                 self._row.advance(None if self._key else batch.position)  # Changes by key may simply replay.
                 table.read_columns(self._declared)  # Each time, so that ALTER TABLE needs no restart.
+            # A key that was rounded would merge rows, and its tombstone would find none.
+            may_round = table.columns.keys() - self._key if self._allows_rounding else ()
             statements: dict[grouping.Shape, str] = {}
             for shape, rows in self._groups(batch):
                 if shape not in statements:
                     statements[shape] = table.delete() if shape is None else table.insert(shape)
-                kinds = {name: table.columns[name].kind for name in (self._key if shape is None else shape)}
+                columns = {name: table.columns[name] for name in (self._key if shape is None else shape)}
                 # A delete's plan depends on the table's size, so one made while it was empty is not kept.
                 prepare = False if shape is None else None
                 self._connection.execute(
-                    statements[shape], [encode_rows(rows, kinds).decode()], prepare=prepare
+                    statements[shape], [encode_rows(rows, columns, may_round).decode()], prepare=prepare
                 )
 
     def close(self) -> None:

@@ -19,10 +19,11 @@ from streamproc.testing import Driver
 from tests.support.driving import outcomes
 
 
-def into(dsn, table="t", key=None, step=None, partitions=1, **topic):
+def into(dsn, table="t", key=None, step=None, partitions=1, allow_rounding=False, **topic):
     app = Topology("shop", on_item_failure="dead_letter")
     stream = app.topic("in", **topic)
-    (stream.transform("make", step) if step else stream).to_sink("store", Postgres(dsn, table, key=key))
+    sink = Postgres(dsn, table, key=key, allow_rounding=allow_rounding)
+    (stream.transform("make", step) if step else stream).to_sink("store", sink)
     return Driver(app, partitions=partitions)
 
 
@@ -44,6 +45,7 @@ def test_values_arrive_exactly(database):
         "date": date(9999, 12, 31),
         "time": time(0, 0, 0, 12345),
         "interval": timedelta(days=-3, microseconds=7),
+        "interval[]": [timedelta(microseconds=-7), timedelta(days=-20_000, microseconds=1)],
         "uuid": UUID(int=2**127 + 5),
         "jsonb": {"a": [1, None, {"b": 2**70}], "c": "x"},
         "json": "only text",
@@ -59,6 +61,31 @@ def test_values_arrive_exactly(database):
         driver.send("in", {f"c{n}": value for n, value in enumerate(columns.values())})
         assert errors(driver) == []
     assert dict(zip(columns, database("SELECT * FROM t")[0], strict=True)) == columns
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_value_is_rounded_only_if_that_is_allowed_and_never_in_the_key(database, allowed):
+    columns = {  # What fits, and what would be rounded.
+        "numeric(12, 2)": ([Decimal("1.500"), 7, 1.25, "125e-2", "NaN", None], [1.505, 0.1 + 0.2, 1e-7]),
+        "numeric(5)": (["10.0", "1E+2"], [Decimal("0.5")]),
+        "numeric(40, 30)[]": ([["1e-30"]], [[1, "1e-31"]]),
+        "cents": ([1.25], [1.255]),
+        "cents[]": ([[1.25]], [[1.255]]),
+        "timestamptz(3)": (["2024-01-01T10:00:00.123000Z"], [datetime(2024, 1, 1, 0, 0, 0, 1)]),
+        "timestamp": (["2024-01-01T10:00:00.123456000"], ["2024-01-01T10:00:00.123456001"]),
+        "time(0)": ([time(1, 2, 3)], ["23:59:59.5"]),
+    }
+    listed = ", ".join(f"c{n} {kind}" for n, kind in enumerate(columns))
+    database(f"CREATE DOMAIN cents AS numeric(9, 2); CREATE TABLE t (id numeric(9, 1) PRIMARY KEY, {listed})")
+    fitting, rounded = (
+        [{"id": 1, f"c{n}": value} for n, values in enumerate(columns.values()) for value in values[which]]
+        for which in (0, 1)
+    )
+    with into(database.dsn, key="id", allow_rounding=allowed) as driver:
+        driver.send("in", *fitting, *rounded, {"id": 1.01})
+        refused = [*([] if allowed else (list(row)[1] for row in rounded)), "id"]
+        assert [each.partition(" keeps ")[0] for each in errors(driver)] == [f'column "{n}"' for n in refused]
+    assert database.column("SELECT c3 FROM t") == [Decimal("1.26" if allowed else "1.25")]
 
 
 def test_a_json_number_keeps_digits_that_a_float_has_not(database):
@@ -117,6 +144,7 @@ def test_each_refused_row_fails_alone_and_says_why(database, key):
         120: ({"colour": 1}, 'has no column "colour"'),
         121: ({"at": "2024-01-01T10:00:00+02:00"}, "would lose the value's offset from UTC"),
         122: ({"day": "2024-01-01T10:00:00"}, "would lose the value's time of day"),
+        123: ({"at": "2024-01-01 10:00:00 Europe/Paris"}, "would lose the value's offset from UTC"),
         150: ({"id": None}, '"id"'),
     }
     good = {"n": 1, "at": "2024-01-01T10:00:00+00:00", "day": "2024-01-01"}
@@ -125,7 +153,7 @@ def test_each_refused_row_fails_alone_and_says_why(database, key):
         driver.send("in", *rows, [1], b"null", b"{", key="7")
         expected = [*(text for _, text in bad.values()), "not list", "is null", ""]
         assert [text for text, found in zip(expected, errors(driver), strict=True) if text not in found] == []
-        assert outcomes(driver, "store") == {"processed": 191, "dead_lettered": 12}
+        assert outcomes(driver, "store") == {"processed": 190, "dead_lettered": 13}
     assert database.column("SELECT id FROM t ORDER BY id") == [n for n in range(200) if n not in bad]
 
 
@@ -151,6 +179,14 @@ def test_changes_leave_the_table_as_one_at_a_time_would(database, kind):
         driver.send("in", *changes)
         assert len(errors(driver)) == refused > 0
     assert {int(id): {"a": a, "b": b} for id, a, b in database("SELECT * FROM t")} == expected
+
+
+def test_a_tombstone_may_name_its_one_column_in_json_text(database):
+    database("CREATE TABLE t (id text PRIMARY KEY)")
+    with into(database.dsn, key="id") as driver:
+        driver.send("in", *({"id": id} for id in ("a", "b", "{", '{"x":"b"}')))
+        driver.send("in", *(Record(None, key=key) for key in ('{"id":"a"}', "{", '{"x":"b"}')))
+    assert database.column("SELECT id FROM t") == ["b"]
 
 
 def test_a_tombstone_names_a_composite_key_by_name_or_in_order(database):
