@@ -61,6 +61,7 @@ class PartitionedSink(Protocol):
     """Runs in every worker. One thread there makes all of a node's calls, to the sink and to its writers.
 
     With an attribute `takes_tombstones = False` it gets none, and they are counted as filtered.
+    With `keeps_position = False`, a repartition does not open it to learn which items it has.
     """
 
     def open_partition(self, partition: SinkPartition) -> PartitionWriter:

@@ -31,6 +31,7 @@ from streamproc.repartition.backlog import Backlog
 from streamproc.repartition.scratch import Entries, Scratch
 from streamproc.repartition.standing import Standing
 from streamproc.repartition.state import ChangelogWriter, OnProgress
+from streamproc.repartition.writers import StoredItems
 from streamproc.runtime.sinks.manager import POSITION as SINK_POSITION
 from streamproc.topology.entry_keys import is_tally, key_reader
 from streamproc.topology.generations import Generation, with_generations
@@ -184,9 +185,11 @@ class Move:
             self._plan, generations_in(self._steering) | {old.node.stored_name: generation}
         )
         node, count = plan.nodes[self._name], generation.partitions
+        stored = StoredItems(plan.layout.name, old, node, count)
         limits = self._create_topics(plan, old, count)
         writer = ChangelogWriter(producer, node, count, limits[node.layout.changelog_topic])
-        writer.write(state.merged(node, self._sources(old, scratch, on_progress)), on_progress)
+        merged = state.merged(node, self._sources(old, scratch, on_progress))
+        writer.write(stored.noting_parked(merged), on_progress)
         backlog = Backlog(self._broker, old, node, scratch)
         backlog.copy(producer, count, limits[node.layout.in_topic], on_progress)
 
@@ -198,6 +201,7 @@ class Move:
                 checkpoints.commit(producer, member, starts)
             entries |= _notes_of(rekey, starts)
         starts = checkpoints.of_node(old, node.layout, old.shape or _shape_of(node.layout), writer.positions)
+        stored.hand_over(self._broker, starts)
         entries |= _notes_of(node.layout, starts)
         action = Action(by, "repartition" if self._entries is None else "import", f'node "{self._name}"')
         with checkpoints.in_group(self._broker, node.layout, starts) as member:

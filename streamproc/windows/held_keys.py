@@ -87,13 +87,21 @@ def parts_of(entries: Readable, key: bytes, number: int) -> Iterator[tuple[bytes
     part = 0
     while stored := entries.get(entry := parked_entry(key, number, part)):
         yield entry, stored
-        if stored.startswith(_LAST):
+        if is_last_part(stored):
             return
         part += 1
 
 
 def is_of_hold(entry: bytes) -> bool:
     return entry.startswith((HOLDS, _PARKED))
+
+
+def is_parked(entry: bytes) -> bool:
+    return entry.startswith(_PARKED)
+
+
+def is_last_part(stored: bytes) -> bool:
+    return stored.startswith(_LAST)
 
 
 def key_in(entry: bytes) -> bytes:

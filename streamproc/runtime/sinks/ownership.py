@@ -24,6 +24,7 @@ from streamproc.runtime.core.seams import CommitHook
 from streamproc.runtime.sinks.rows import origin_of
 from streamproc.runtime.sinks.write_log import WriteLog
 from streamproc.runtime.sinks.writers import Slot, Writers, Written
+from streamproc.topology.node_plan import NodePlan
 
 WRITER: Final = "writer"  # The key in a checkpoint's `extra`.
 VERSION: Final = 1
@@ -143,13 +144,8 @@ class WriterManager(CommitHook):
         return all(hook.ready(partition) for hook in self._task.hooks if hook is not self)
 
     def _own(self, home: PartitionState) -> None:
-        stored = home.extra.get(WRITER)
-        if stored and stored["v"] > VERSION:
-            raise NewerFormat(f'the checkpoint of sink "{self._node.name}"', stored["v"], VERSION)
-        # In another log, the offsets of the store's position would name other records.
-        if not stored or stored["offset"] > home.window.offset or _differ(stored["topic"], home.topic_id):
-            stored = {"v": VERSION, "id": f"{chance.getrandbits(96):024x}", "epoch": 0, "write": 0}
-        home.save(WRITER, {"opened": False, **stored, "topic": home.topic_id})
+        stored = saved_writer(self._node.name, home.extra, home.window.offset, home.topic_id) or new_writer()
+        home.save(WRITER, stored | {"topic": home.topic_id})
         self._owned[home.id] = ownership = _Ownership(home, Slot(WriteLog(stored["write"])))
         self._raise_epoch(ownership)
 
@@ -160,15 +156,7 @@ class WriterManager(CommitHook):
 
     def _open(self, ownership: _Ownership) -> None:
         node, home = self._node, ownership.home
-        partition = SinkPartition(
-            topology=node.scope.topology,
-            node=node.layout.stored_name,
-            topic=home.id.topic,
-            number=home.id.number,
-            id=ownership["id"],
-            epoch=ownership["epoch"],
-            value_type=node.plan.node.inputs[0].value_type,
-        )
+        partition = sink_partition(node.scope.topology, node.plan, home.id, home.extra[WRITER])
         # Elsewhere an item from before the checkpoint can still come: parked, or as a manual retry.
         in_order = home.committed and not (home.own or node.layout.stateful)
         gone = (origin_of(home.id), home.committed.offset) if in_order and home.committed else None
@@ -194,6 +182,34 @@ class WriterManager(CommitHook):
         ownership.stage, ownership.open_at, ownership.note = _Stage.CLOSED, now + _OUTAGE_WAIT, note
         if isinstance(error, Fenced):  # The commit settles who owns the partition.
             self._raise_epoch(ownership)
+
+
+def new_writer() -> dict[str, Any]:
+    id = f"{chance.getrandbits(96):024x}"
+    return {"v": VERSION, "id": id, "epoch": 0, "write": 0, "opened": False, "topic": None, "offset": 0}
+
+
+def saved_writer(
+    node: str, extra: Mapping[str, Any], offset: int, topic_id: str | None
+) -> dict[str, Any] | None:
+    """That of a checkpoint, unless it is of another log, where its position would name other records."""
+    if not (saved := extra.get(WRITER)):
+        return None
+    if saved["v"] > VERSION:
+        raise NewerFormat(f'the checkpoint of sink "{node}"', saved["v"], VERSION)
+    return None if saved["offset"] > offset or _differ(saved["topic"], topic_id) else dict(saved)
+
+
+def sink_partition(topology: str, node: NodePlan, at: Partition, writer: Mapping[str, Any]) -> SinkPartition:
+    return SinkPartition(
+        topology=topology,
+        node=node.layout.stored_name,
+        topic=at.topic,
+        number=at.number,
+        id=writer["id"],
+        epoch=writer["epoch"],
+        value_type=node.node.inputs[0].value_type,
+    )
 
 
 def _differ(one: str | None, other: str | None) -> bool:
