@@ -257,12 +257,10 @@ class Driver:
 
     def _load(self, graph: Graph, taps: Taps) -> None:
         self._graph, self._taps, self._plan = graph, taps, taps.plan
-        layout = self._plan.layout
-        inputs = {topic for node in layout.nodes for topic in node.user_topics}
-        inputs |= {node.details["table"] for node in layout.nodes if "table" in node.details}
+        inputs = self._plan.layout.input_topics
         self._broker.create_topics([TopicSpec(topic, self._partitions, None, {}) for topic in inputs])
         self._broker.create_topics(taps.topics)
-        for node in layout.nodes:
+        for node in self._plan.layout.nodes:
             for topic, group in node.details.get(START_GROUPS, {}).items():
                 self._broker.stand_in_for(group, topic)
 

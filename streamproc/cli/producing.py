@@ -83,8 +83,7 @@ def produce(
 
 def _warn_if_unread(target: Target, topic: str) -> None:
     """A mistyped name would be created, and its records would wait there unseen."""
-    inputs = sorted({each for node in target.layout.nodes for each in node.user_topics})
-    if topic not in inputs:
+    if topic not in (inputs := target.layout.input_topics):
         known = f"; it reads {', '.join(inputs)}" if inputs else ""
         say(f'warning: creating "{topic}", which is no input of "{target.layout.name}"{known}', err=True)
 

@@ -148,6 +148,12 @@ class Layout:
     def control_topic(self) -> str:
         return control_topic(self.name)
 
+    @property
+    def input_topics(self) -> list[str]:
+        """The users' topics that it reads, look-ups' tables too."""
+        tables = {node.details["table"] for node in self.nodes if "table" in node.details}
+        return sorted(tables.union(*(node.user_topics for node in self.nodes)))
+
     def node(self, name: str) -> NodeLayout:
         for node in self.nodes:
             if node.name == name:

@@ -40,6 +40,23 @@ def test_a_key_and_a_value_that_are_taken_from_fields_keep_their_digits(shop):
     assert f"[{number},{fraction}]" in printed.stdout
 
 
+def test_only_a_topic_that_nothing_reads_is_created_with_a_warning(embedded_site):
+    file = embedded_site.write(
+        """
+        from streamproc import Topology
+
+        app = Topology("rates")
+        app.topic("orders").lookup("rate", app.table("currencies"), key=str).to_topic("priced")
+        """
+    )
+    said = {
+        topic: invoke(embedded_site, "produce", str(file), topic, stdin="1").stderr
+        for topic in ("orders", "currencies", "curencies")
+    }
+    assert [topic for topic in said if "warning" in said[topic]] == ["curencies"]
+    assert "it reads currencies, orders" in said["curencies"]
+
+
 def test_raw_bytes_come_back_as_text_or_base64(shop):
     invoke(shop.site, "produce", *shop.file, "raw", "--raw", stdin=b"null\nplain\x1b\n\xff\xfe\n")
     assert [(row["value_encoding"], row["value"]) for row in tail(shop, "raw").rows] == [
