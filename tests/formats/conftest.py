@@ -25,8 +25,8 @@ def stored(fixtures, embedded_site, monkeypatch):
         shutil.copyfile(fixtures / name, Path(".streamproc", name))
         with closing(sqlite3.connect(Path(".streamproc", name))) as copy:
             copy.execute("PRAGMA journal_mode = WAL")  # The writer's VACUUM INTO does not keep it.
-    for name in ("charges.jsonl", "rejects.csv"):
-        shutil.copyfile(fixtures / name, name)
+    for file in [*fixtures.glob("*.jsonl"), *fixtures.glob("*.csv")]:
+        shutil.copyfile(file, file.name)
     for directory, entries in json.loads((fixtures / "local-state.json").read_text()).items():
         with closing(Rdict(f".streamproc/{directory}", Options(raw_mode=True))) as store:
             for key, value in entries.items():

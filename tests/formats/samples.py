@@ -65,4 +65,5 @@ VALUES = {
 CENTURIES = 200 * 365 * 86_400.0
 TRIPPED = BreakerSettings(name="tripped", consecutive_failures=1, open_duration=CENTURIES)
 SPENT = RateLimitSettings(name="spent", calls=1, per=CENTURIES, burst=1)
+STOPPED = RateLimitSettings(name="stopped", calls=1, per=1, burst=1)
 ERROR_COUNT = {"since": 0, "window": None, "buckets": [[0, 40, 2]]}

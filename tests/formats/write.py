@@ -29,12 +29,13 @@ from tests.support.waiting import wait_until
 
 HERE = Path(__file__).absolute().parent
 DATA = Path(".streamproc")
+sys.path.append(str(HERE.parents[1] / "scripts"))
 
 
-def load_job():
+def load_job(file):
     """Under a bare file name, which is what the dead letters' stack traces then show."""
-    job = sys.modules["job"] = ModuleType("job")
-    exec(compile((HERE / "job.py").read_text(), "job.py", "exec"), vars(job))
+    job = sys.modules[file.stem] = ModuleType(file.stem)
+    exec(compile(file.read_text(), file.name, "exec"), vars(job))
     return job
 
 
@@ -105,18 +106,26 @@ def leave_work_undone(job):
 
 
 def write_log(target):
-    job = load_job()
+    job = load_job(HERE / "job.py")
     halt_strict(job)
     job.write_sales(".", 24)
     with worker(job.shop(mended=False)):
         leave_work_undone(job)
         # Copied under the running worker, the log is what a kill would leave.
-        for name in ("log.sqlite", "fleet.sqlite"):
-            with closing(sqlite3.connect(DATA / name)) as live:
-                live.execute("VACUUM INTO ?", (str(target / name),))
+        save_sqlite(target)
     for name in ("charges.jsonl", "rejects.csv"):
         shutil.copy(name, target)
-    # Entries only: RocksDB's files are its own format, and they name the host.
+    save_local_state(target)
+
+
+def save_sqlite(target):
+    for name in ("log.sqlite", "fleet.sqlite"):
+        with closing(sqlite3.connect(DATA / name)) as live:
+            live.execute("VACUUM INTO ?", (str(target / name),))
+
+
+def save_local_state(target):
+    """Entries only: RocksDB's files are its own format, and they name the host."""
     stores = {}
     for current in sorted(DATA.glob("state/**/CURRENT")):
         with closing(Rdict(str(current.parent), Options(raw_mode=True))) as store:
@@ -139,25 +148,26 @@ def write_redis(target):
         counts = fleet.error_counts("shop.parse")
         counts.publish("shop.parse.in[0]", samples.ERROR_COUNT)
         counts.sync()
-        client = redis.Redis.from_url(server.url, decode_responses=True)
-        read = {
-            "string": client.get,
-            "hash": client.hgetall,
-            "set": lambda key: sorted(client.smembers(key)),
-            "zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),
-        }
-        keys = {key: [client.type(key), read[client.type(key)](key)] for key in sorted(client.keys())}
-        save(target / "redis.json", keys)
+        dump_redis(redis.Redis.from_url(server.url, decode_responses=True), target)
+
+
+def dump_redis(client, target):
+    read = {
+        "string": client.get,
+        "hash": client.hgetall,
+        "set": lambda key: sorted(client.smembers(key)),
+        "zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),
+    }
+    keys = {key: [client.type(key), read[client.type(key)](key)] for key in sorted(client.keys())}
+    save(target / "redis.json", keys)
 
 
 def save(path, value):
     path.write_text(json.dumps(value, indent=1) + "\n")
 
 
-if __name__ == "__main__":
-    sys.path.append(str(HERE.parents[1] / "scripts"))
-    folder = Path(sys.argv[1]).absolute()
-    folder.mkdir()
+@contextmanager
+def in_scratch():
     with (
         TemporaryDirectory() as scratch,
         chdir(scratch),
@@ -165,6 +175,13 @@ if __name__ == "__main__":
         patch("getpass.getuser", return_value="operator"),
         patch.dict("os.environ", {name: "" for name in os.environ if name.startswith("STREAMPROC_")}),
     ):
+        yield
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).absolute()
+    folder.mkdir()
+    with in_scratch():
         write_log(folder)
         write_redis(folder)
     (folder / "checkpoint.txt").write_text(checkpoint.encode(samples.CHECKPOINT))
