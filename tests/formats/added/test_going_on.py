@@ -24,7 +24,7 @@ def rows(site, topic, topology="bank"):
     return invoke(site, "tail", topic, "--until-done", "--json", "--topology", topology).rows
 
 
-@pytest.mark.parametrize("local_state", ["kept", "lost"])
+@pytest.mark.parametrize("local_state", ["kept", "newer"])
 def test_every_kind_of_node_goes_on_to_the_right_results(stored, file, local_state, caplog):
     def values(topic):
         return [row["value"] for row in rows(stored, topic)]
@@ -37,8 +37,8 @@ def test_every_kind_of_node_goes_on_to_the_right_results(stored, file, local_sta
         return {key: pair and (pair["left"]["branch"], pair["right"]) for key, pair in latest.items()}
 
     assert {row["change"] for row in invoke(stored, "plan", file, "--json").rows} == {"unchanged"}
-    if local_state == "lost":
-        shutil.rmtree(".streamproc/state")
+    for folder in list(Path(".streamproc/state").glob("**/v2")) if local_state == "newer" else ():
+        folder.rename(folder.with_name("v9"))
     caplog.set_level(logging.INFO, "streamproc")
     invoke(stored, "dlq", "retry", "--all", file)
     finish(stored, bank.bank(), flush=True, instance_id="worker")

@@ -1,0 +1,1 @@
+from tests.hazards.test_joining import release  # noqa: F401
