@@ -10,8 +10,6 @@ from streamproc.console.visit import Visit, on_thread
 from streamproc.ops import steering
 from streamproc.ops.target import control_entries
 
-_WAIT_SECONDS: Final = 3  # What takes longer shows up on the page by itself.
-
 
 class Named(Input):
     name: Text
@@ -49,7 +47,7 @@ def _steered(visit: Visit, said: str) -> web.Response:
 
 
 def _done(visit: Visit, said: str, is_true: Callable[[], bool]) -> web.Response:
-    visit.service.hurry(_WAIT_SECONDS)
+    visit.service.hurry()
     return visit.go_back(visit.service.keep_notice(said, is_true))
 
 

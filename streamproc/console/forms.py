@@ -1,4 +1,4 @@
-"""What the pages' buttons do. Each ends by going back to its page, with a notice."""
+"""The forms that retry, cancel, stop a job, and sign in or out."""
 
 import time
 from typing import Final
@@ -9,11 +9,10 @@ from streamproc.console.access import SESSION_SECONDS
 from streamproc.console.api import find_job
 from streamproc.console.confirming import ask, prepare
 from streamproc.console.letter_pages import letter_page
+from streamproc.console.service import BUTTON_SECONDS
 from streamproc.console.visit import ACCESS, Visit, cookie_name, on_thread, see_other, session_of
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.text import shorten
-
-_WAIT_SECONDS: Final = 3  # What takes longer shows up on the page by itself.
 
 
 def resolve(visit: Visit) -> web.Response:
@@ -30,15 +29,15 @@ def resolve(visit: Visit) -> web.Response:
     if resolution.total and not confirmed and not (order.verb == "retry" and order.selection.ids):
         return ask(visit, resolution, fields)
     job = service.jobs.doing(order) or service.jobs.start(resolution)
-    if not order.rate and job.ended.wait(_WAIT_SECONDS):
-        service.hurry(_WAIT_SECONDS)
+    if not order.rate and job.ended.wait(BUTTON_SECONDS):
+        service.hurry()
     return visit.go_back(job.id)
 
 
 def stop_job(visit: Visit) -> web.Response:
     job = find_job(visit)
     job.resolution.stop(visit.operator)
-    job.ended.wait(_WAIT_SECONDS)
+    job.ended.wait(BUTTON_SECONDS)
     return visit.go_back(job.id)
 
 

@@ -18,7 +18,6 @@ from streamproc.ops.letter_index import LetterIndex
 from streamproc.ops.letters import MOST_IDS, STATUS_FILTERS, NoSuchLetter, Selection, Summary, key_labels
 from streamproc.ops.lineage import NOT_FOUND, Found
 
-_FIRST_READING_SECONDS: Final = 2
 _KEY_WIDTH: Final = 36  # A UUID.
 _NOT_FOR_A_TEXT_BOX: Final = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -32,7 +31,7 @@ def requests(visit: Visit) -> web.Response:
     index = service.monitor.index
     trimmed = {name: visit.fields.get(name, "").strip() or None for name in ("search", "since", "until")}
     asked = parse(_Requests, visit.fields | trimmed)
-    service.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
+    service.letter_poller.wait_for_first()
     error_types = sorted({kind for _, _, kind in index.tallies(Selection(status="all"))})
     meant = _as_meant(asked, index, error_types)
     try:
@@ -110,7 +109,7 @@ def letter_page(visit: Visit, letter_id: str, problem: str | None = None) -> web
 
 def activity(visit: Visit) -> web.Response:
     asked = parse(Paging, visit.fields)
-    visit.service.letter_poller.wait_for(1, _FIRST_READING_SECONDS)
+    visit.service.letter_poller.wait_for_first()
     found = visit.service.monitor.index.actions(asked.limit + 1, asked.skip)
     actions = [(each, outcome_of(each)) for each in found[: asked.limit]]
     return visit.page("activity.html", asked=asked, actions=actions, more=len(found) > asked.limit)

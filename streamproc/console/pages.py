@@ -1,4 +1,4 @@
-"""The pages that only show."""
+"""The overview, and the page of workers."""
 
 from typing import Final
 
@@ -6,7 +6,6 @@ from aiohttp import web
 
 from streamproc.console.attention import concerns
 from streamproc.console.charts import history_of
-from streamproc.console.rendering import is_stale
 from streamproc.console.visit import Visit, on_thread
 from streamproc.metadata import control
 from streamproc.ops.breakers import are_shared
@@ -15,13 +14,12 @@ from streamproc.ops.totals import count_topology
 from streamproc.topology.diagram import diagram_of
 from streamproc.topology.picture import draw
 
-_FIRST_READING_SECONDS: Final = 2
 _SPARK_POINTS: Final = 36
 
 
 def overview(visit: Visit) -> web.Response:
     service = visit.service
-    service.status_poller.wait_for(1, _FIRST_READING_SECONDS)
+    service.status_poller.wait_for_first()
     # Each is taken once, so that the page agrees with itself while new readings come in.
     status, layout, breakers = service.status, service.target.layout, service.breakers
     nodes = {each.node.name: each for each in status.nodes} if status else {}
@@ -33,7 +31,7 @@ def overview(visit: Visit) -> web.Response:
     return visit.page(
         "overview.html",
         status=status,
-        stale=is_stale(service.status_poller),
+        stale=service.status_poller.is_stale,
         concerns=concerns(status, breakers, letters) if status else [],
         picture=draw(diagram_of(layout)),
         nodes=nodes,
@@ -50,8 +48,8 @@ def overview(visit: Visit) -> web.Response:
 
 def workers(visit: Visit) -> web.Response:
     service = visit.service
-    service.status_poller.wait_for(1, _FIRST_READING_SECONDS)
-    return visit.page("workers.html", status=service.status, stale=is_stale(service.status_poller))
+    service.status_poller.wait_for_first()
+    return visit.page("workers.html", status=service.status, stale=service.status_poller.is_stale)
 
 
 ROUTES: Final = [

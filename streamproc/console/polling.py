@@ -4,10 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from typing import Final
 
 from streamproc.model.errors import StreamprocError, describe
 
 log = logging.getLogger("streamproc.console")
+
+_FIRST_READING_SECONDS: Final = 2
+_STALE_SECONDS: Final = 8
 
 
 class Poller:
@@ -27,6 +31,15 @@ class Poller:
     def silent_for(self) -> float:
         """Seconds since a round last succeeded, or since the start."""
         return time.monotonic() - self._succeeded_at
+
+    @property
+    def is_stale(self) -> bool:
+        """A call to a dead broker takes half a minute to fail, and no page may look well meanwhile."""
+        return self.trouble is not None or self.silent_for > _STALE_SECONDS
+
+    def wait_for_first(self) -> None:
+        """Briefly, so that a page that is opened at the start is not empty."""
+        self.wait_for(1, _FIRST_READING_SECONDS)
 
     def ask(self) -> int:
         """For a round that begins after this call. Returns its number."""

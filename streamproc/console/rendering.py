@@ -11,7 +11,6 @@ from markupsafe import Markup, escape
 
 from streamproc.console.attention import state_of
 from streamproc.console.charts import chart
-from streamproc.console.polling import Poller
 from streamproc.metadata import control
 from streamproc.ops.breakers import outsiders
 from streamproc.ops.status import SLOW_CALL_SECONDS
@@ -21,7 +20,6 @@ from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME
 MOST_SHOWN: Final = 100_000  # Characters of a value.
 _DEEPEST_INDENT: Final = 20
 _JSON_TOKEN: Final = re.compile(r'("[^"\\]*(?:\\.[^"\\]*)*")(\s*:)?|\{\s*\}|\[\s*\]|[{}\[\],]|[^\s"{}\[\],]+')
-_STALE_SECONDS: Final = 8
 
 
 def json_pieces(text: str) -> Iterator[tuple[str, str]]:
@@ -61,11 +59,6 @@ def compact(count: float) -> str:
     return f"{count:.0f}"
 
 
-def is_stale(readings: Poller) -> bool:
-    """A call to a dead broker takes half a minute to fail, and no page may look well meanwhile."""
-    return readings.trouble is not None or readings.silent_for > _STALE_SECONDS
-
-
 def link(path: str, fields: Mapping[str, Any], **changes: Any) -> str:
     query = urlencode({name: each for name, each in {**fields, **changes}.items() if each}, doseq=True)
     return f"{path}?{query}" if query else path
@@ -102,7 +95,6 @@ templates.filters |= {
     "text": lambda data: Payload.of(data, maybe_json=False),
 }
 templates.globals |= {
-    "is_stale": is_stale,
     "link": link,
     "outsiders": outsiders,
     "state_of": state_of,

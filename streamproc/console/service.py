@@ -31,6 +31,7 @@ from streamproc.ops.target import Target
 from streamproc.ops.totals import count_topology
 from streamproc.topology.layout import Layout
 
+BUTTON_SECONDS: Final = 3  # What takes longer shows up on the page by itself.
 _POLL_SECONDS: Final = 1.5
 _PATIENCE_SECONDS: Final = 45
 _CLOSING_SECONDS: Final = 3
@@ -73,9 +74,9 @@ class Service:
         found = {each.node.name: count_requests(each, self.monitor) for each in nodes}
         return Counter(found.get(node)) if node else count_topology(self.target.layout, found)
 
-    def hurry(self, timeout: float) -> None:
+    def hurry(self) -> None:
         """Read everything again now, so that the next page shows a change."""
-        deadline = time.monotonic() + timeout
+        deadline = time.monotonic() + BUTTON_SECONDS
         for poller, round_ in [(poller, poller.ask()) for poller in self.pollers]:
             poller.wait_for(round_, max(deadline - time.monotonic(), 0))
 

@@ -61,7 +61,7 @@ class Resolution:
         self.order = order
         self._check()
         # A letter that fails again meanwhile is a new one, and is left waiting.
-        self._last_seq = monitor.index.last_seq()
+        self.last_seq = monitor.index.last_seq()
         self.groups = monitor.index.groups(order.selection)
         self.total = sum(group.letters for group in self.groups)
         self.done = 0
@@ -78,10 +78,6 @@ class Resolution:
     def id(self) -> str:
         """That of its action."""
         return self._action.id
-
-    @property
-    def last_seq(self) -> int:
-        return self._last_seq
 
     def stop(self, by: str) -> None:
         """As setting `stopping`, and records who did. Any thread may call it."""
@@ -181,11 +177,11 @@ class Resolution:
         for node in dict.fromkeys(group.node for group in self.groups):
             selection = replace(order.selection, node=node)
             if order.verb == "cancel" and not self._target.layout.node(node).holds:
-                summaries = self._monitor.summaries(selection, self._last_seq)
+                summaries = self._monitor.summaries(selection, self.last_seq)
                 while some := list(islice(summaries, size)):
                     yield [(summary, None) for summary in some]
             else:
-                letters = self._monitor.letters(selection, self._last_seq)
+                letters = self._monitor.letters(selection, self.last_seq)
                 while batch := list(self._retries(islice(letters, size))):
                     yield batch
 

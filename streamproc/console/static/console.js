@@ -1,20 +1,9 @@
-// Keeps a page up to date, and runs its tick boxes. Every page works without it.
+// Keeps a page up to date. Every page works without it.
 
 const REFRESH_MS = 2000;
 const TEXT_BOXES = "textarea, input:not([type=hidden], [type=checkbox])";
-const SUBJECTS = "[type=hidden]:is([name=node], [name=name], [name=ids], [name=error])";
-const boxes = () => [...document.querySelectorAll("input[name=ids][type=checkbox]")];
+const SUBJECTS = "[type=hidden]:is([name=node], [name=name], [name=ids], [name=error_type])";
 let pressing = false;
-
-function showTicks() {
-  const ticked = boxes().filter((box) => box.checked).length;
-  for (const button of document.querySelectorAll("[data-needs-ticks]")) button.disabled = !ticked;
-  const all = document.querySelector("[data-tick-all]");
-  if (all) {
-    all.checked = ticked > 0 && ticked === boxes().length;
-    all.indeterminate = ticked > 0 && !all.checked;
-  }
-}
 
 // Replacing a part would take away what the reader has ticked, marked, typed or is about to click.
 function isInUse(part) {
@@ -60,7 +49,6 @@ async function refresh() {
     }
     replace(part, next);
   }
-  showTicks();
   return state;
 }
 
@@ -74,14 +62,13 @@ async function keepFresh(pulse) {
 }
 
 document.addEventListener("change", ({ target }) => {
-  if (target.matches("[data-tick-all]")) for (const box of boxes()) box.checked = target.checked;
   if (target.matches(".filters select")) target.form.requestSubmit();
-  showTicks();
 });
 document.addEventListener("pointerdown", () => (pressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) {
   document.addEventListener(name, () => (pressing = false));
 }
 
-showTicks();
+// A browser cannot go Back to the answer to a form. Once it has an address, Back asks for that.
+if (document.body.dataset.address) history.replaceState(null, "", document.body.dataset.address);
 if ("refresh" in document.body.dataset) keepFresh(document.getElementById("pulse"));
