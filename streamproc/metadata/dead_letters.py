@@ -18,6 +18,7 @@ from streamproc.model.records import Headers, Message, Row
 VERSION: Final = 1
 MESSAGE_BYTES: Final = 2_048
 STACKTRACE_BYTES: Final = 16_384
+SUMMARY_BYTES: Final = 300  # Of a key or a message, in a list.
 
 PACKAGE: Final = f"{Path(__file__).parents[1]}/"
 

@@ -1,9 +1,10 @@
 """What workers and operators tell each other of held keys: the figures, and the record that releases one."""
 
+import base64
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple, Self
 
-from streamproc.metadata.dead_letters import DeadLetter
+from streamproc.metadata.dead_letters import SUMMARY_BYTES, DeadLetter, clip
 from streamproc.model.envelope import seal
 from streamproc.model.errors import NewerFormat
 from streamproc.model.records import Row
@@ -39,6 +40,14 @@ class Figures(NamedTuple):
     def __str__(self) -> str:
         counts = (self.held_keys, "held key"), (self.parked, "parked item")
         return " and ".join(f"{count:,} {noun}{'' if count == 1 else 's'}" for count, noun in counts)
+
+
+def shown_key(key: bytes) -> str:
+    """As a list of dead letters has it, so that their filter by key finds the one that holds it."""
+    try:
+        return clip(key.decode(), SUMMARY_BYTES)
+    except UnicodeDecodeError:
+        return clip(base64.b64encode(key).decode(), SUMMARY_BYTES)
 
 
 def release_row(letter: DeadLetter) -> Row | None:

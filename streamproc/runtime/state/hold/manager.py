@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import Any, Final
 
-from streamproc.metadata.held_keys import FIGURES, HOLDS_KEY, Figures
+from streamproc.metadata.held_keys import FIGURES, HOLDS_KEY, Figures, shown_key
 from streamproc.model.identity import FIRST_RELEASED, Released, item_name
 from streamproc.model.records import Outcome
 from streamproc.runtime.core.context import NodeContext, TaskState
@@ -21,7 +21,6 @@ from streamproc.runtime.state.manager import StateManager
 _MOST_RELEASED = 2000  # At a time, of all partitions together.
 _NUMBERS_EACH: Final = 2**40  # For the items of one `ReleasedPartition`, so that no later one repeats them.
 _KEYS_SHOWN: Final = 20
-_KEY_BYTES: Final = 300
 
 
 class HoldManager(CommitHook):
@@ -107,7 +106,7 @@ class HoldManager(CommitHook):
             "most_parked": fullest[0][1].parked if fullest else 0,
             "holds": [
                 {
-                    "key": key[:_KEY_BYTES].decode(errors="backslashreplace"),
+                    "key": shown_key(key),
                     "parked": hold.parked,
                     "state": "held" if hold.letters else "retrying" if hold.retrying else "releasing",
                 }
