@@ -17,6 +17,7 @@ _TONES: Final = {
     "blocked": "warn",
     "slow call": "warn",
     "paused": "warn",
+    "held keys": "bad",
     "stalled": "warn",
     "restarted": "warn",
     "no worker": "warn",
@@ -84,6 +85,8 @@ def _troubles(node: NodeStatus, status: Status) -> Iterator[tuple[str, str]]:
         yield "paused", f"paused by {pause['by']}"
     if node.slow_call:
         yield "slow call", node.slow_call
+    if node.hold.figures.held_keys:
+        yield "held keys", str(node.hold.figures)
     match _word_for(node):
         case "blocked":
             yield "blocked", str(node.blocked)

@@ -10,8 +10,9 @@ from streamproc.console.inputs import Cancel, Paging, Retry, parse
 from streamproc.console.middleware import Refused
 from streamproc.console.rendering import link
 from streamproc.console.visit import ACCESS, Visit, on_thread, see_other
+from streamproc.metadata.dead_letters import SUMMARY_BYTES
 from streamproc.model.errors import DefinitionError
-from streamproc.ops.letters import SUMMARY_BYTES, key_labels
+from streamproc.ops.letters import key_labels
 from streamproc.ops.resolving import Resolution
 
 _LISTED: Final = 200

@@ -12,7 +12,9 @@ from markupsafe import Markup, escape
 from streamproc.console.attention import state_of
 from streamproc.console.charts import chart
 from streamproc.metadata import control
+from streamproc.metadata.held_keys import HOLDS_KEY
 from streamproc.ops.breakers import outsiders
+from streamproc.ops.letters import short_keys
 from streamproc.ops.status import SLOW_CALL_SECONDS
 from streamproc.ops.text import Payload, duration, inert, moment, plural, shorten
 from streamproc.topology.picture import LONGEST_LABEL, LONGEST_NAME
@@ -48,7 +50,10 @@ def editable(value: Payload) -> str:
 
 
 def rate(per_second: float) -> str:
-    return f"{per_second:.1f}" if 0 < per_second < 10 else f"{per_second:,.0f}"
+    """A count, as in the chart of lag, has no decimals."""
+    return (
+        f"{per_second:.1f}" if isinstance(per_second, float) and 0 < per_second < 10 else f"{per_second:,.0f}"
+    )
 
 
 def compact(count: float) -> str:
@@ -97,8 +102,10 @@ templates.filters |= {
 templates.globals |= {
     "link": link,
     "outsiders": outsiders,
+    "short_keys": short_keys,
     "state_of": state_of,
     "HALT": control.HALT,
+    "HOLDS_KEY": HOLDS_KEY,
     "PAUSE": control.pause_key(),
     "LONGEST_NAME": LONGEST_NAME,
     "LONGEST_LABEL": LONGEST_LABEL,

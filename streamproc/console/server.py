@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Final
 
@@ -21,6 +22,8 @@ from streamproc.ops.target import Target
 from streamproc.telemetry.endpoints import EVERY_INTERFACE
 
 _LONGEST_ADDRESS: Final = 256 << 10  # It may name a thousand ticked letters.
+# Python's default is six on two cores. As many calls that wait for a dead broker would hold up every page.
+_THREADS: Final = 64
 
 
 def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> None:
@@ -36,6 +39,7 @@ def serve(target: Target, access: Access, on_ready: Callable[[str], None]) -> No
 
 async def _listen(app: web.Application, access: Access, on_ready: Callable[[str], None]) -> None:
     stopping = asyncio.Event()
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_ADDRESS)

@@ -8,7 +8,8 @@ from contextlib import closing, suppress
 from typing import Final, NamedTuple
 
 from streamproc.broker.interface import Broker, BrokerError, Fetched
-from streamproc.model.envelope import is_watermark, unseal
+from streamproc.metadata.held_keys import RELEASE
+from streamproc.model.envelope import Envelope, is_watermark, unseal
 from streamproc.model.records import Partition
 from streamproc.ops.reading import poll
 
@@ -24,7 +25,7 @@ class Unsettled(NamedTuple):
     behind: int
     start: int
     end: int
-    own: bool  # Only our own topics hold watermarks.
+    own: bool  # Only our own topics hold watermarks, and the records that release a held key.
 
     @property
     def offsets(self) -> int:
@@ -34,6 +35,10 @@ class Unsettled(NamedTuple):
 class Backlog(NamedTuple):
     items: int
     exact: bool  # If not, what was not read is taken to be like what was.
+
+
+def _is_item(envelope: Envelope) -> bool:
+    return not is_watermark(envelope) and RELEASE not in envelope
 
 
 class _Count:
@@ -66,7 +71,7 @@ class _Count:
         self._offsets.extend(
             each.offset()
             for each in fetched.messages
-            if each.offset() < left.end and not (left.own and is_watermark(unseal(each.headers())[0]))
+            if each.offset() < left.end and (not left.own or _is_item(unseal(each.headers())[0]))
         )
         self.position, self._caught_up = min(fetched.end, left.end), fetched.caught_up
         if self.position > left.start:

@@ -5,7 +5,7 @@ from typing import Final
 
 from streamproc.broker.interface import Fetched
 from streamproc.metadata import control
-from streamproc.metadata.dead_letters import DeadLetter, clip
+from streamproc.metadata.dead_letters import SUMMARY_BYTES, DeadLetter, clip
 from streamproc.metadata.provision import partitions_of
 from streamproc.model.identity import stored_ordinal
 from streamproc.model.records import Partition
@@ -15,7 +15,6 @@ from streamproc.ops.letters import (
     CANCELLED,
     FAILED_AGAIN,
     QUEUED,
-    SUMMARY_BYTES,
     WAITING,
     Summary,
     kept_key,

@@ -4,12 +4,12 @@ import hashlib
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Final, NamedTuple
 
-from streamproc.metadata.dead_letters import DeadLetter, clip
+from streamproc.metadata.dead_letters import SUMMARY_BYTES, DeadLetter, clip
 from streamproc.model.errors import DefinitionError
 from streamproc.ops.text import moment, record_json
 
@@ -28,7 +28,6 @@ STATUS_FILTERS: Final[dict[str, Sequence[str]]] = {
 }
 MOST_IDS: Final = 1_000
 _UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-SUMMARY_BYTES: Final = 300
 _IDS_NAMED: Final = 5
 _CLOCK: Final = re.compile(r"[^0-9W-][0-9]{2}(:?[0-9]{2})?(:?[0-9]{2})?(?:[.,]([0-9]{1,6}))?")
 _LAST_SECOND: Final = 253_402_300_799.0  # Of the year 9999.
@@ -163,16 +162,22 @@ def kept_key(text: str) -> tuple[str, str | None]:
 
 
 def key_labels(letters: Sequence[Summary], width: int) -> dict[str, str]:
-    """By id. A key loses its middle to fit in `width`, unless it would then look like another of these."""
+    """By id."""
     whole = {
         each.id: each.key + (f" #{each.key_digest[:8]}" if each.key_digest else "")
         for each in letters
         if each.key is not None
     }
+    short = short_keys(whole.values(), width)
+    return {letter_id: short[key] for letter_id, key in whole.items()}
+
+
+def short_keys(keys: Iterable[str], width: int) -> dict[str, str]:
+    """Each loses its middle to fit in `width`, unless it would then look like another of these."""
     half = (width - 1) // 2
-    short = {key: key if len(key) <= width else f"{key[:half]}…{key[-half:]}" for key in whole.values()}
+    short = {key: key if len(key) <= width else f"{key[:half]}…{key[-half:]}" for key in keys}
     uses = Counter(short.values())
-    return {letter_id: short[key] if uses[short[key]] == 1 else key for letter_id, key in whole.items()}
+    return {key: label if uses[label] == 1 else key for key, label in short.items()}
 
 
 def parse_time(given: str | float | None, name: str, *, end: bool = False) -> float | None:

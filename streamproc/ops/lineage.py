@@ -15,6 +15,8 @@ from streamproc.ops.lineage_tree import draw
 from streamproc.ops.reading import read_between
 from streamproc.ops.target import Target
 from streamproc.telemetry.lineage import MOST_CONTRIBUTORS, LineageRecord, key_text
+from streamproc.topology.graph import ERRORS
+from streamproc.topology.layout import Layout
 
 NOT_FOUND: Final = (
     "no lineage is recorded for this item: it was not sampled (see sample_every), "
@@ -60,9 +62,19 @@ def find_paths(
     within = {hop.record.id for path in paths for hop in _all(path.hops) if hop.record.id != path.id}
     # A window's result has its items' key, and is drawn under them. A join's other side has its own path.
     paths = [path for path in paths if path.hops and not (path.id in within and path.hops[0].record.window)]
+    for hop in (hop for path in paths for hop in _all(path.hops)):
+        hop.notes += _parking_notes(target.layout, hop)
     notes = [f"only the latest {limit:,} items with this key are shown"] * more
     notes += [f"only the first {MOST_RECORDS:,} records are drawn, so paths may end early"] * (not is_whole)
     return Found(paths, more, notes)
+
+
+def _parking_notes(layout: Layout, hop: Hop) -> Iterator[str]:
+    """An item leaves no record in a node until it has settled there."""
+    if hop.outcome == "emitted" and not hop.children and not hop.record.truncated:
+        for node in layout.nodes:
+            if node.holds and any(name == hop.node and port != ERRORS for name, port in node.upstream):
+                yield f'it may be parked in "{node.name}", behind a held key'
 
 
 def _messages(target: Target, topic: str) -> Iterator[Message]:

@@ -15,11 +15,14 @@ def count_requests(status: NodeStatus, monitor: Monitor) -> dict[str, int]:
     counts, running, waiting = status.counts, status.total("running"), status.total("waiting_retry")
     # Letters that went to a sink of the user's are beyond a manual retry.
     handed_over = 0 if status.node.dead_letter_topic else counts[Outcome.DEAD_LETTERED]
+    # Every node has the same fields, as they make one table.
+    has_hold = any(node.holds for node in monitor.target.layout.nodes)
     return {
         "queued": max(status.backlog.items - running - waiting, 0),
         "running": running,
         "waiting_retry": waiting,
         "waiting_manual_retry": letters[WAITING],
+        **({"parked": status.hold.figures.parked} if has_hold else {}),
         "error": counts[Outcome.SKIPPED] + counts[Outcome.ERROR_ROW] + handed_over,
         "cancelled": letters[CANCELLED],
         "finished": counts[Outcome.PROCESSED] + counts[Outcome.FILTERED] + counts[Outcome.LATE],

@@ -24,6 +24,7 @@ from streamproc.topology.layout import WINDOWED, NodeLayout
 REPORT_LIFETIME: Final = 15  # A worker that has been silent for this many seconds is taken for gone.
 _LATE_NOTED_SECONDS: Final = 24 * 3600
 SLOW_CALL_SECONDS: Final = 10
+_SHORT_LAG: Final = 200
 
 
 class Failure(NamedTuple):
@@ -50,7 +51,7 @@ class NodeStatus:
     timers: Mapping[Outcome, int] = field(default_factory=dict)  # How its timers and windows have ended.
     hold: HeldKeys = field(default_factory=HeldKeys)
     failure: Failure | None = None
-    counted: Backlog | None = None  # Only if the reader was asked to count items.
+    counted: Backlog | None = None  # Only if the reader has counted its items.
 
     @property
     def backlog(self) -> Backlog:
@@ -158,9 +159,13 @@ class StatusReader:
     """Each reading takes in only what is new in the control topic. One thread at a time."""
 
     def __init__(self, target: Target, *, count_items: bool = True) -> None:
-        """Counting items means reading the records that wait."""
+        """Counting items means reading the records that wait.
+
+        Without `count_items`, only a short lag that no worker is at is counted, as it may be all markers.
+        """
         self._target = target
-        self._counter = BacklogCounter(target.broker) if count_items else None
+        self._count_items = count_items
+        self._counter = BacklogCounter(target.broker)
         self._views: dict[int, ControlView] = {}
 
     def read(self) -> Status:
@@ -178,10 +183,12 @@ class StatusReader:
         unsettled = {
             node.name: _unsettled(broker, node, sizes, checkpoints[node.name]) for node in layout.nodes
         }
-        counted = self._counter.count(unsettled) if self._counter else {}
+        lags = {name: sum(each.offsets for each in own.values()) for name, own in unsettled.items()}
+        told = {node.name: _reports_of(node, workers) for node in layout.nodes}
+        wanted = (name for name in lags if self._count_items or (lags[name] <= _SHORT_LAG and not told[name]))
+        counted = self._counter.count({name: unsettled[name] for name in wanted})
         for node in layout.nodes:
-            lag = sum(each.offsets for each in unsettled[node.name].values())
-            said = {name: told for name, each in workers.items() if (told := _report_of(node, each))}
+            lag, said = lags[node.name], told[node.name]
             suspended = steering.why_suspended(node.stored_name) if steering else None
             suspended = outgrown(node, sizes) or suspended
             late = steering.entries.get(control.late_key(node.stored_name)) if steering else None
@@ -206,10 +213,13 @@ class StatusReader:
         return self._views[number]
 
 
-def _report_of(node: NodeLayout, worker: Entry) -> Entry | None:
+def _reports_of(node: NodeLayout, workers: Mapping[str, Entry]) -> dict[str, Entry]:
     """During a rollout, some workers know a renamed node by its old name."""
-    report: Entry | None = worker["nodes"].get(node.name) or worker["nodes"].get(node.stored_name)
-    return report
+    return {
+        name: report
+        for name, each in workers.items()
+        if (report := each["nodes"].get(node.name) or each["nodes"].get(node.stored_name))
+    }
 
 
 def _failure(node: NodeLayout, steering: Mapping[str, Entry], workers: Sequence[Entry]) -> Failure | None:
