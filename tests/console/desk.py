@@ -22,6 +22,11 @@ def take_corrected(value, ctx: Context):
     received.append(value)
 
 
+def book(cents):
+    if cents < 0:
+        raise ValueError("a negative amount")
+
+
 def build(params):
     app = Topology(params["name"], lineage=Lineage(sample_every=1), on_item_failure="dead_letter")
     for name in NODES:
@@ -30,6 +35,7 @@ def build(params):
     app.topic("payments", codec=SchemaRegistry(params["registry"]).avro(PAYMENT)).deliver(
         "avro", take_corrected
     )
+    app.topic("entries").transform("enter").deliver("book", book, on_item_failure="hold")
     app.topic("sales").transform("check").aggregate(
         "total", key=lambda _: "DE", window=Tumbling(10**10), initial=int, fold=lambda n, _: n + 1
     ).to_topic("totals")

@@ -2,20 +2,30 @@
 
 import html
 import re
+import ssl
 
 import httpx
 
 from tests.support.waiting import wait_until
 
 TOKEN = "a-token-for-these-tests"
+_NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # Or each client would load them all.
 
 
-def serve(site, *arguments, port=0, **options):
+def serve(site, *arguments, **options):
     """Returns a client for it. `arguments` say which topology."""
-    process = site.spawn("console", *arguments, "--http", port, **options)
+    return client_of(launch(site, *arguments, **options))
+
+
+def launch(site, *arguments, port=0, **options):
+    """It does not wait, so that other things can start meanwhile."""
+    return site.spawn("console", *arguments, "--http", port, **options)
+
+
+def client_of(process):
     process.wait_for_log("is at http://")
     url = wait_until(lambda: re.search(r"(http://\S+)/\n", process.stderr))[1]
-    client = httpx.Client(base_url=url, timeout=60, trust_env=False)
+    client = httpx.Client(base_url=url, timeout=60, trust_env=False, verify=_NO_AUTHORITIES)
     client.process = process
     return client
 

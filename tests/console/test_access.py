@@ -3,7 +3,7 @@ import pytest
 from streamproc import DefinitionError
 from streamproc.console.access import SESSION_SECONDS, Access
 from streamproc.console.sessions import Sessions
-from tests.console.serving import TOKEN, form_token, serve
+from tests.console.serving import TOKEN, client_of, form_token, launch
 from tests.ops.shop import Shop
 from tests.support.workers import Site
 
@@ -59,6 +59,9 @@ def shop(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("guarded"), "shop") as site:
         shop = Shop(site)
         shop.fail("Declined")
+        shop.plain = launch(site, "--topology", "shop")
+        shop.with_token = launch(site, "--topology", "shop", env={"STREAMPROC_CONSOLE_TOKEN": TOKEN})
+        shop.read_only = launch(site, "--topology", "shop", "--read-only")
         yield shop
 
 
@@ -68,7 +71,7 @@ def assert_untouched(shop):
 
 
 def test_a_change_needs_a_post_from_the_consoles_own_page(shop):
-    with serve(shop.site, "--topology", "shop") as console:
+    with client_of(shop.plain) as console:
         page = console.get("/")
         assert "default-src 'none'" in page.headers["Content-Security-Policy"]
         good, elsewhere = {"csrf": form_token(page)}, {"Origin": "http://other.example"}
@@ -92,7 +95,7 @@ def test_a_change_needs_a_post_from_the_consoles_own_page(shop):
 
 
 def test_with_a_token_nothing_is_shown_before_signing_in(shop):
-    with serve(shop.site, "--topology", "shop", env={"STREAMPROC_CONSOLE_TOKEN": TOKEN}) as console:
+    with client_of(shop.with_token) as console:
         assert console.get("/healthz").status_code == 200
         assert console.get("/requests").headers["Location"] == "/login?next=/requests"
         assert "shop" not in console.get("/login").text
@@ -114,7 +117,7 @@ def test_with_a_token_nothing_is_shown_before_signing_in(shop):
 
 
 def test_a_read_only_console_has_no_buttons_and_refuses_every_change(shop):
-    with serve(shop.site, "--topology", "shop", "--read-only") as console:
+    with client_of(shop.read_only) as console:
         for path in ("/", "/requests", "/requests/send-0-0"):
             page = console.get(path)
             assert page.status_code == 200

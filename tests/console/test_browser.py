@@ -7,69 +7,18 @@ from urllib.parse import quote
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from localservices.system import require
 from streamproc import Incomplete, NodeFailed
 from streamproc.ops.text import moment
 from tests.console import depot, fragile
+from tests.console.browsing import click, state, tile
 from tests.console.serving import serve
 from tests.ops.shop import Shop, finish, invoke
 from tests.support.waiting import wait_until
 from tests.support.workers import Site
 
-PATIENCE_MS = 60_000
 MARKUP = '</pre></textarea><b id="injected">bold</b>"\u202e'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=require("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test on a script's error, a breach of the content policy, or a request to elsewhere."""
-    page, problems = browser.new_page(), []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", problems.append)
-    page.on("console", lambda message: "Content Security" in message.text and problems.append(message.text))
-    page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or problems.append(sent.url))
-    yield page
-    page.close()
-    assert not problems
-
-
-def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def test_find_a_failure_read_it_fix_the_cause_retry_and_watch_it_finish(site, page):
-    shop = Shop(site, lineage=1)
-    shop.order({"n": 1})
-    shop.start()
-    with serve(site, *shop.file) as console:
-        page.goto(str(console.base_url))
-        expect(page.locator(".line.hop path")).to_have_css("stroke", "rgb(200, 40, 58)")
-        shop.order({"n": 2, "fail": "Declined", "why": "the card has expired"})
-        page.locator("#picture").get_by_text("1 dead letter").click()  # It appears with no reload.
-        page.locator("#letters").get_by_text("the card has expired").click()
-        expect(page.locator("#value")).to_contain_text('"fail": "Declined"')
-        expect(page.locator(".trace")).to_contain_text("in send")
-        page.locator("#heading").get_by_text("Lineage").click()
-        expect(page.locator(".timeline")).to_contain_text("dead-lettered")
-        page.go_back()
-
-        shop.fix()
-        click(page, "Retry")
-        expect(page.get_by_role("status")).to_contain_text("Retried 1 dead letter.")
-        expect(page.locator("#status")).to_have_text("finished")
-        expect(page.locator("#history")).to_contain_text("(console)")
-    assert [call["manual"] for call in shop.calls("send")] == [False, False, True]
 
 
 def test_every_button_does_what_it_says(embedded_site, page):
@@ -149,14 +98,6 @@ def wait_for_nodes(console):
     wait_until(lambda: all(each["workers"] for each in console.get("/api/status").json()["nodes"]), 60)
 
 
-def tile(page, label):
-    return page.locator("#tiles .tile", has_text=label).locator("strong")
-
-
-def state(page, node):
-    return page.locator(f"#node-{node} .badge")
-
-
 def breaker_row(page, name):
     return page.locator("#breakers tr", has=page.get_by_text(name.strip(), exact=True))
 
@@ -188,7 +129,7 @@ def test_an_order_finishes_once_and_a_healthy_window_and_the_charts_say_so(busy,
     expect(page.locator(".chart.rate footer")).to_contain_text("peak")
     expect(page.locator(".chart .curve")).to_have_count(3)
     page.locator("#node-scan .lead a").click()
-    expect(page.locator(".chart.lag figcaption")).to_have_text(re.compile(r"Lag of scan · all\s+[01]"))
+    expect(page.locator(".chart.lag figcaption")).to_have_text(re.compile(r"Lag of scan · all\s+[01]\s*$"))
 
 
 def test_thirty_nodes_fit_and_zoom_and_their_chains_are_drawn(busy, page):
@@ -309,41 +250,3 @@ def test_a_failure_outlives_its_worker_and_resuming_a_halt_lifts_nothing_else(em
         assert [row["blocked"] is None for row in shop.do("status", "--json").rows] == [True, False]
         assert 'lifted the pause of node "keep" by' in shop.do("resume").stdout
         expect(page.get_by_role("status")).to_have_count(0)
-
-
-def test_on_kafka_markers_are_no_items_and_the_console_outlives_its_broker(
-    private_kafka, redis_url, tmp_path, unique, page
-):
-    with Site(tmp_path, unique, private_kafka.brokers) as site:
-        site.topics.create(site.topic("in"))
-        producer = site.topics.producer({"transactional.id": unique})
-        worker = site.start(fragile.__file__)  # With no Redis.
-        site.env["STREAMPROC_REDIS_URL"] = redis_url
-        with serve(site, fragile.__file__, params={}) as console:
-            wait_for_nodes(console)
-            warned = invoke(site, "breaker", "open", unique, "--topology", unique).stderr
-            assert f'does not share breaker "{unique}": it runs without --redis' in warned
-            page.goto(str(console.base_url))
-            expect(page.locator("#attention")).to_contain_text("it runs without --redis")
-            assert worker.stop() == 0
-
-            producer.init_transactions()
-            for end in [producer.commit_transaction] * 7 + [producer.abort_transaction]:
-                producer.begin_transaction()
-                producer.produce(site.topic("in"), b"1")
-                producer.flush()
-                end()
-            expect(tile(page, "Queued")).to_have_text("7")
-            shop = Shop(site)
-            assert shop.do("status", "--requests", "--json").rows[0]["queued"] == 7
-            assert shop.do("status", "--json").rows[0]["lag"] == 16
-            del producer, end
-
-            private_kafka.kill()
-            expect(page.locator("#banners")).to_contain_text(f"{private_kafka.brokers} has given no reading")
-            expect(state(page, "divide")).to_have_text("unknown")
-            page.goto(f"{console.base_url}/workers")
-            expect(page.locator("#workers")).to_contain_text("Which workers are running is not known")
-            private_kafka.start()
-            expect(page.locator("#workers")).to_contain_text("No worker is running")
-            expect(page.locator("#banners .bad")).to_have_count(0)

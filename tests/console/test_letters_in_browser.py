@@ -15,13 +15,11 @@ from streamproc.ops.letters import Selection
 from streamproc.ops.resolving import Order, Resolution
 from tests.connectors.registry_stub import registry_stub
 from tests.console import desk as topology
-from tests.console.serving import TOKEN, hidden_fields, serve
-from tests.console.test_browser import browser, click, page  # noqa: F401
+from tests.console.browsing import click, tile
+from tests.console.serving import TOKEN, client_of, hidden_fields, launch
 from tests.console.tls_proxy import tls_proxy
 from tests.ops.shop import finish, invoke, monitor_of
 from tests.support.workers import Site
-
-# ruff: noqa: F811
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +27,15 @@ def desk(tmp_path_factory):
     with Site(tmp_path_factory.mktemp("desk"), "desk") as site, registry_stub() as (registry, _):
         params = {"name": "desk", "registry": registry}
         file = [topology.__file__, *(f"--param={name}={value}" for name, value in params.items())]
-        for topic in (*topology.NODES, "bytes", "payments", "sales"):
+        for topic in (*topology.NODES, "bytes", "payments", "sales", "entries"):
             invoke(site, "produce", *file, topic, "--partitions=1", stdin="")
 
         def run(**options):
             finish(site, topology.build(params), **options)
 
+        starting = launch(site, *file)
         run()
-        with serve(site, *file) as console, monitor_of(site) as monitor:
+        with client_of(starting) as console, monitor_of(site) as monitor:
 
             def add(*arguments, **options):
                 topology.add_letters(monitor.target, *arguments, **options)
@@ -49,6 +48,7 @@ def desk(tmp_path_factory):
             url = str(console.base_url)
             yield SimpleNamespace(
                 site=site,
+                file=file,
                 console=console,
                 monitor=monitor,
                 url=url,
@@ -64,8 +64,9 @@ def ticked(page):
 
 
 def filter_by(page, **boxes):
-    for name in ("since", "until", "key", "search"):
-        page.locator(f".filters [name={name}]").fill(boxes.get(name, ""))
+    page.locator(".filters input:visible").evaluate_all("all => all.forEach((box) => (box.value = ''))")
+    for name, text in boxes.items():
+        page.locator(f".filters [name={name}]").fill(text)
     with page.expect_navigation():
         click(page, "Filter")
     return sorted(page.locator("#letters .key").all_inner_texts())
@@ -159,6 +160,11 @@ def test_a_groups_retry_takes_one_librarys_class_and_none_that_came_later(desk, 
     for error in ("ConnectionError", "redis.ConnectionError", "vendored.redis.ConnectionError"):
         desk.add("classes", [error], error)
     page.goto(f"{desk.url}/requests?node=classes")
+    smallest = page.get_by_role("button", name="Retry vendored.redis.ConnectionError in classes")
+    smallest.focus()
+    desk.add("classes", ["more"], "vendored.redis.ConnectionError")  # Its group moves to the top.
+    expect(page.locator("#groups tbody tr").first).to_contain_text("vendored")
+    expect(smallest).to_be_focused()
     page.locator("select[name=error]").select_option("redis.ConnectionError")
     expect(page.locator("#letters .key")).to_have_text(["redis.ConnectionError"])
     page.goto(f"{desk.url}/requests?node=classes&since=1970-01-01")
@@ -275,34 +281,68 @@ def test_lineage_says_where_it_stops_what_it_leaves_out_and_when_the_key_changes
     assert "only the first 3 records" in said
 
 
-def sign_in(page, url):
+def test_held_keys_need_attention_lead_to_their_letters_and_what_is_parked_has_not_finished(desk, page):
+    def figures():
+        desk.console.get("/api/status")
+        page.goto(desk.url)
+        return [
+            int(tile(page, each).inner_text().replace(",", "")) for each in ("Queued", "Parked", "Finished")
+        ]
+
+    queued, _, finished = figures()
+    keys = [b"42", b"142", b"\xff\0", b"long" * 100 + b"1", b"long" * 100 + b"2"]
+    rows = [(cents, key, 0, None) for cents in (b"1", b"-1", b"2") for key in keys]
+    topology.write(desk.monitor.target, "entries", rows)
+    worker = desk.site.spawn("run", *desk.file, "--node=enter", "--node=book")
+    page.set_viewport_size({"width": 360, "height": 700})
+    expect(page.locator("#attention")).to_contain_text(re.compile(r"book\s+5 held keys and 5 parked items"))
+    links = page.locator("#held-keys").get_by_role("link", name="Dead letter")
+    expect(links).to_have_count(5)
+    assert len(set(page.locator("#held-keys .key").all_inner_texts())) == 5
+    expect(page.get_by_role("link", name="Activity")).to_be_in_viewport(ratio=1)
+    found = set()
+    for address in links.evaluate_all("links => links.map((each) => each.search)"):
+        (letter,) = desk.console.get(f"/api/letters{address}").json()["letters"]
+        found.add(letter["id"])
+    assert len(found) == 5
+    page.locator("#held-keys tr", has=page.get_by_text("42", exact=True)).get_by_role("link").click()
+    page.locator("#letters").get_by_text("a negative amount").click()
+    expect(page.locator("#heading")).to_contain_text("This letter holds its key")
+    assert worker.stop() == 0
+
+    click(page, "Cancel")
+    expect(page.get_by_role("note")).to_contain_text("releases the keys that they hold in book")
+    click(page, "Cancel 1 letter")
+    expect(page.get_by_role("status")).to_contain_text("Cancelled 1")
+    assert figures() == [queued, 5, finished + 5]
+    page.goto(f"{desk.url}/lineage?key=42")
+    notes = [each.count('may be parked in "book"') for each in page.locator(".timeline").all_inner_texts()]
+    assert notes == [0, 0, 1]
+
+
+def sign_in(page, url, *slips):
     page.goto(f"{url}/activity")
     page.get_by_label("Your name").fill("on-call")
-    for token in ("a slip", TOKEN):
+    for token in (*slips, TOKEN):
         page.get_by_label("Token").fill(token)
         click(page, "Sign in")
     expect(page.get_by_role("heading", name="Activity")).to_be_visible()
 
 
-def test_sign_out_ends_one_consoles_session_for_good_and_sign_in_works_behind_tls(desk, browser):
+def test_sign_out_ends_one_consoles_session_for_good_and_sign_in_works_behind_tls(desk, page):
     def start(port):
-        return serve(desk.site, "--topology=desk", port=port, env={"STREAMPROC_CONSOLE_TOKEN": TOKEN})
+        return launch(desk.site, "--topology=desk", port=port, env={"STREAMPROC_CONSOLE_TOKEN": TOKEN})
 
     def status_with(console, cookie):
         headers = {"Cookie": f"{cookie['name']}={cookie['value']}"}
         return console.get("/api/graph", headers=headers).status_code
 
-    port = free_port()
-    with (
-        start(port) as first,
-        start(0) as second,
-        tls_proxy(second.base_url.port) as secure,
-        browser.new_context(ignore_https_errors=True) as context,
-    ):
-        page = context.new_page()
+    port, context = free_port(), page.context
+    first, second = map(client_of, [start(port), start(0)])
+    with first, second, tls_proxy(second.base_url.port) as secure:
         sign_in(page, first.base_url)
         (copy,) = context.cookies()
-        sign_in(page, secure)
+        sign_in(page, secure, "a slip")
         assert [each["secure"] for each in context.cookies() if each != copy] == [True]
         page.go_back()  # To the answer to the slip.
         expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
@@ -315,7 +355,7 @@ def test_sign_out_ends_one_consoles_session_for_good_and_sign_in_works_behind_tl
         sign_in(page, first.base_url)
         (kept,) = (each for each in context.cookies() if each["name"] == copy["name"])
         assert first.process.stop() == 0
-        with start(port) as again:
+        with client_of(start(port)) as again:
             assert (status_with(again, copy), status_with(again, kept)) == (401, 200)
             again.process.kill()
 
@@ -325,3 +365,4 @@ def test_sign_out_ends_one_consoles_session_for_good_and_sign_in_works_behind_tl
         click(page, "Cancel 1 letter")
         expect(page.get_by_role("status")).to_contain_text("Cancelled 1")
         assert page.url.startswith(secure)
+        second.process.kill()

@@ -1,4 +1,5 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 from aiohttp import web
@@ -13,7 +14,8 @@ def test_a_form_that_failed_may_be_sent_again_and_one_that_acted_never_acts_agai
         return web.Response(status=statuses.pop(0), headers={"Location": "/done"})
 
     def send():
-        answer = asyncio.run(forms.answer(b"form", act))
+        with ThreadPoolExecutor() as pool:  # The browser may have this thread's event loop.
+            answer = pool.submit(asyncio.run, forms.answer(b"form", act)).result()
         return None if answer is None else answer.status
 
     assert [send(), send(), send()] == [503, 303, 303]

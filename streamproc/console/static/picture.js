@@ -33,6 +33,7 @@ picture.addEventListener("click", (event) => {
   const isSmall = drawing().getBoundingClientRect().width < naturalWidth() * 0.8;
   if (isSmall && !picture.classList.contains("zoomed") && !event.target.closest("a")) {
     zoomTo(naturalWidth(), event.clientX, event.clientY);
+    picture.scrollIntoView({ block: "nearest" }); // The frame has grown, perhaps past the window's edge.
   }
 });
 picture.addEventListener("wheel", (event) => {
