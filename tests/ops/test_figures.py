@@ -151,6 +151,6 @@ def test_a_backlog_is_estimated_until_it_has_been_read_and_watermarks_are_no_ite
     ],
     ids=["moving", "silent", "first after a silence", "stalled", "and then silent", "freed"],
 )
-def test_a_watermark_is_held_back_only_if_it_stands_while_items_come(readings, stalled):
+def test_a_watermark_is_stalled_only_if_it_stands_while_items_come(readings, stalled):
     stalls = WatermarkStalls()
     assert [stalls.is_stalled("a", *each) for each in readings][-1] is stalled
