@@ -54,6 +54,9 @@ def _describe(report: Report) -> None:
     print(f"input: {len(run.orders)} orders, {len(run.payments)} payments")
     for topic, count in sorted(report.during_faults.items()):
         print(f"{topic}: {len(getattr(run, topic))} records, {count} of them committed amid the faults")
+    print(f"tables: {len(run.ledger)} rows appended, {len(run.changes)} upserted")
+    print(f"lake: {len(run.lake)} files")
+    print("keys held:", ", ".join(f"{len(letters)} times in {node}" for node, letters in run.held.items()))
 
 
 def _say(text: str) -> None:

@@ -10,7 +10,7 @@ from chaos.faults import STRUCK, Condition, Course, Faults
 from chaos.schedule import HAND, Fault
 from chaos.workers import Worker
 
-OUTPUTS = ("enriched", "paid", "revenue", "rejected")
+OUTPUTS = ("enriched", "paid", "revenue", "rejected", "posted", "timeline")
 _RECORDS_BETWEEN = 25
 _LEAST_GAP = 0.5
 _STALL_SECONDS = 120

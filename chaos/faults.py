@@ -3,10 +3,12 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
+from operator import gt
 from pathlib import Path
 from typing import Final, TypeVar
 
 from chaos.brokers import SESSION_MS, Brokers
+from chaos.database import Database
 from chaos.schedule import Fault
 from chaos.service import Service
 from chaos.workers import Worker
@@ -18,7 +20,7 @@ Course = Iterator[Condition]
 
 STRUCK: Final[Condition] = object
 _SESSION: Final = SESSION_MS / 1000
-_GROUPS: Final = ("validate", "enrich", "revenue", "paid", "archive")
+_GROUPS: Final = ("validate", "enrich", "revenue", "paid", "archive", "post", "ledger", "latest", "lake")
 _USUAL_WORKERS: Final = 3
 
 
@@ -29,6 +31,7 @@ class Faults:
         workers: Sequence[Worker],
         brokers: Brokers,
         redis: RedisServer,
+        database: Database,
         service: Service,
         archive: Path,
     ) -> None:
@@ -36,10 +39,12 @@ class Faults:
         self._workers = workers
         self._brokers = brokers
         self._redis = redis
+        self._database = database
         self._service = service
         self._archive = archive
         self._parked = list(workers[_USUAL_WORKERS:])
-        self._redis_down = False
+        self._redis_down = self._database_down = False
+        self._written = (0, 0)  # When the database last came back.
 
     def course(self, fault: Fault) -> Course:
         courses = {
@@ -55,6 +60,9 @@ class Faults:
             "black hole": self._cut_network,
             "lost replies": self._cut_network,
             "full disk": self._fill_disk,
+            "database kill": self._lose_database,
+            "database restart": self._lose_database,
+            "database freeze": self._lose_database,
         }
         return courses[fault.kind](fault)
 
@@ -122,6 +130,21 @@ class Faults:
         self._redis.launch()
         yield self._redis.answers
         self._redis_down = False
+
+    def _lose_database(self, fault: Fault) -> Course:
+        """Only once both sinks have written again, so that it has sessions to break."""
+        server = self._database.server
+        while self._database_down or not all(map(gt, self._database.written(), self._written)):
+            yield _after(0.2)
+        self._database_down = True
+        blows = {"kill": server.kill, "restart": server.stop, "freeze": server.freeze}
+        blows[fault.kind.removeprefix("database ")]()
+        yield STRUCK
+        yield _after(_SESSION * (0.25 + 3 * fault.length))  # Up to more than a transaction's timeout.
+        server.thaw()
+        server.launch()
+        yield server.answers
+        self._database_down, self._written = False, self._database.written()
 
     def _outage(self, fault: Fault) -> Course:
         yield lambda: not self._service.down

@@ -2,6 +2,7 @@
 
 import json
 import random
+from itertools import cycle
 from typing import Any
 
 from confluent_kafka import KafkaError, Producer
@@ -11,8 +12,16 @@ from chaos.background import SoakFailed
 PARTITIONS = 4
 WINDOW_MS = 2000
 DISORDER_MS = 1000
+QUIET_MS = 500
 FATES = {"plain": 85, "flaky": 6, "invalid": 3, "void": 3, "stuck": 2, "hopeless": 1}
+# The node that refuses an order, and what the operator does about it.
+SNAGS = (
+    *("ledger retry", "latest cancel", "post correct", "lake cancel", "latest retry", "ledger correct"),
+    *("post retry", "ledger cancel", "latest correct", "post cancel", "lake correct"),
+)
 
+_SNAG_EVERY = 60
+_SNAG_AGAIN = 0.25  # The chance that a later order of the key fails too, while it is being released.
 _CUSTOMERS = 48
 _REGIONS = 9
 _FIRST_MS = 1_700_000_000_000
@@ -32,6 +41,8 @@ class Feed:
         self._producer = Producer(settings | patient | reports)
         self.orders = 0
         self._payments = 0
+        self._snags = cycle(SNAGS)
+        self._snag_again: dict[int, str] = {}  # By customer.
 
     def top_up(self, enriched: int) -> None:
         """A few more orders, unless many are waiting: on a slow machine the backlog would never end."""
@@ -58,7 +69,17 @@ class Feed:
         self.orders += 1
         order = {"id": self.orders, "customer": f"c{customer}", "fate": fate, "time": time}
         order |= {"region": f"r{self._random.randrange(_REGIONS)}", "cents": self._random.randrange(1, 10**6)}
+        snag = self._snag(customer) if fate == "plain" else ""
+        order |= {"snag": snag, "weight": 0.5 if snag.startswith("lake") else 1}  # Its column takes integers.
         self._produce("orders", customer % PARTITIONS, f"c{customer}", order, time)
+
+    def _snag(self, customer: int) -> str:
+        if self.orders % _SNAG_EVERY:
+            return self._snag_again.pop(customer, "")
+        snag = next(self._snags)
+        if self._random.random() < _SNAG_AGAIN:
+            self._snag_again[customer] = snag
+        return snag
 
     def _payment(self, partition: int, time: int, *, last: bool = False) -> None:
         self._payments += 1

@@ -20,6 +20,9 @@ OTHER_FAULTS = (
     "black hole",
     "lost replies",
     "full disk",
+    "database kill",
+    "database restart",
+    "database freeze",
 )
 HAND = 1 + len(OTHER_FAULTS)
 

@@ -2,27 +2,30 @@
 
 import json
 import math
-import random
-import subprocess
-import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
+
+from confluent_kafka import Message
 
 from chaos.background import SoakFailed, repeating
 from chaos.brokers import SESSION_MS, Brokers, Progress
-from chaos.checker import Evidence, Rows, check
+from chaos.checker import HOLDERS, Evidence, Rows, check
 from chaos.conductor import OUTPUTS, Conductor
+from chaos.database import Database
 from chaos.faults import Faults
-from chaos.feed import DISORDER_MS, PARTITIONS, WINDOW_MS, Feed
+from chaos.feed import DISORDER_MS, PARTITIONS, QUIET_MS, WINDOW_MS, Feed
+from chaos.lake import LakeWatcher
 from chaos.network import Network
+from chaos.operator import Operator
 from chaos.schedule import Fault
 from chaos.service import Service
 from chaos.workers import Commands, Worker
-from localservices import KafkaCluster, RedisServer
+from localservices import KafkaCluster, PostgresServer, RedisServer
 
 PROTOCOLS = ("classic", "consumer")
 _TOPICS = ("orders", "payments", "late", "parts", *OUTPUTS)
@@ -50,7 +53,8 @@ class Soak:
         self._name = f"soak{uuid.uuid4().hex[:8]}"
         self._brokers = Brokers(self.cluster)
         self._file = self.folder / "archive.jsonl"
-        self._operator_luck = random.Random(self.seed)
+        self._lake = LakeWatcher(self.folder / "lake")
+        self._letter_topics = {node: f"{self._name}.{node}.dlq" for node in HOLDERS}
 
     def run(self, schedule: Iterable[Fault], seconds: float = math.inf) -> Report:
         """Raises `SoakFailed` if a worker ends by itself or the work stalls."""
@@ -58,23 +62,30 @@ class Soak:
         feed = Feed(self._brokers.settings, self._name, self.seed)
         with ExitStack() as stack:
             redis = stack.enter_context(RedisServer(self.folder / "redis"))
+            database = Database(stack.enter_context(PostgresServer(self.folder / "postgres")))
+            stack.enter_context(repeating(self._lake.look, 0.1))
             service = stack.enter_context(Service())
             stack.enter_context(repeating(service.handle_request, 0))
             reader = stack.enter_context(closing(self._brokers.reader(self._topics(OUTPUTS), PARTITIONS)))
-            progress, commands = Progress(reader), self._commands(redis, service)
+            progress, commands = Progress(reader), self._commands(redis, database, service)
             ports = [node.ports["PLAINTEXT"] for node in self.cluster.nodes]
             workers = [Worker(commands, n, stack.enter_context(closing(Network(ports)))) for n in range(4)]
             for worker in workers:
                 stack.callback(worker.kill)
             for worker in workers[:3]:
                 worker.start()
-            faults = Faults(self._name, workers, self._brokers, redis, service, self._file)
+            faults = Faults(self._name, workers, self._brokers, redis, database, service, self._file)
             conductor = Conductor(faults, workers, progress, self.say)
+            operator = Operator(commands, database, self.seed, self.say)
             with (
+                closing(self._brokers.reader([*self._letter_topics.values()], 1)) as letters,
                 repeating(lambda: feed.top_up(progress.counts["enriched"]), 0.2),
-                repeating(lambda: self._retry_by_hand(commands) if conductor.struck else None, _RETRY_PAUSE),
+                repeating(lambda: conductor.struck and operator.work_amid_faults(letters), _RETRY_PAUSE),
             ):
-                conductor.run(schedule, seconds)
+                try:
+                    conductor.run(schedule, seconds)
+                finally:
+                    database.server.thaw()  # The operator may be waiting for it.
             during_faults = progress.counts.copy()
 
             self.say("the faults are over; finishing the work")
@@ -84,14 +95,23 @@ class Soak:
                     worker.terminate()
             conductor.wait(lambda: all(worker.gone for worker in workers), "the workers to stop")
             conductor.wait(self._brokers.in_sync, "the brokers to catch up")
-            commands.finish("finish-1")
-            commands.await_success(commands.retry_by_hand(), "operator")
-            accounting = commands.finish("finish-2")
+            for number in count(1):  # A key that is released may be held again.
+                accounting = commands.finish(f"finish-{number}")
+                held = {node: self._brokers.read(topic, 1) for node, topic in self._letter_topics.items()}
+                if not operator.notice(chain(*held.values())) and number > 1:
+                    break
+                operator.work()
+            tables = database.tables()
 
         evidence = Evidence(
             window_ms=WINDOW_MS,
-            **{topic: self._values(f"{self._name}-{topic}", PARTITIONS) for topic in _TOPICS},
-            dead_letters=self._values(f"{self._name}.enrich.dlq", 1),
+            quiet_ms=QUIET_MS,
+            **{topic: _values(self._brokers.read(f"{self._name}-{topic}", PARTITIONS)) for topic in _TOPICS},
+            **tables,
+            dead_letters=_values(self._brokers.read(f"{self._name}.enrich.dlq", 1)),
+            held={node: _values(messages) for node, messages in held.items()},
+            lake=self._lake.versions(),
+            litter=self._lake.litter(),
             archive=[json.loads(line) for line in self._file.read_bytes().splitlines()],
             accounting=accounting,
             idempotency_keys=service.idempotency_keys,
@@ -100,28 +120,20 @@ class Soak:
             raise SoakFailed(f"Kafka holds {len(evidence.orders)} of the {feed.orders} orders sent")
         return Report(conductor.struck, evidence, during_faults, check(evidence))
 
-    def _commands(self, redis: RedisServer, service: Service) -> Commands:
+    def _commands(self, redis: RedisServer, database: Database, service: Service) -> Commands:
         kafka: dict[str, object] = {"GROUP_PROTOCOL": self.protocol, "TRANSACTION_TIMEOUT_MS": 2 * SESSION_MS}
         if self.protocol == "classic":  # With the other, the broker sets these.
             kafka |= {"SESSION_TIMEOUT_MS": SESSION_MS, "HEARTBEAT_INTERVAL_MS": 250}
         env = {"STREAMPROC_BROKERS": self.cluster.brokers, "STREAMPROC_REDIS_URL": redis.url}
         env |= {f"STREAMPROC_KAFKA_{name}": str(value) for name, value in kafka.items()}
         params = {"name": self._name, "port": service.port, "file": self._file}
-        params |= {"window_ms": WINDOW_MS, "disorder_ms": DISORDER_MS}
+        params |= {"dsn": database.server.dsn, "lake": self._lake.folder}
+        params |= {"window_ms": WINDOW_MS, "disorder_ms": DISORDER_MS, "quiet_ms": QUIET_MS}
         return Commands(self.folder, env, params, "chaos.sabotage" if self.break_commit else "streamproc")
-
-    def _retry_by_hand(self, commands: Commands) -> None:
-        """The command may fail amid the faults, and one in four is killed, at any point of its work."""
-        luck, began = self._operator_luck, time.monotonic()
-        process = commands.retry_by_hand()
-        try:
-            process.wait(luck.uniform(0.3, 3) if luck.random() < 0.25 else 30)
-        except subprocess.TimeoutExpired:
-            process.kill()
-        self.say(f"manual retry: status {process.wait()} after {time.monotonic() - began:.1f} s")
 
     def _topics(self, suffixes: Iterable[str]) -> list[str]:
         return [f"{self._name}-{suffix}" for suffix in suffixes]
 
-    def _values(self, topic: str, partitions: int) -> Rows:
-        return [json.loads(message.value() or b"") for message in self._brokers.read(topic, partitions)]
+
+def _values(messages: Iterable[Message]) -> Rows:
+    return [json.loads(message.value() or b"") for message in messages]

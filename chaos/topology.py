@@ -1,12 +1,30 @@
-"""The topology under test. An order's `fate` says how it has to end."""
+"""The topology under test. An order's `fate` says how it has to end, and its `snag` where it is held."""
 
 import asyncio
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from streamproc import Backoff, Breaker, Context, ItemError, ItemRetry, Topology, Transient, Tumbling
+from streamproc import (
+    Backoff,
+    Breaker,
+    Context,
+    ItemError,
+    ItemRetry,
+    Postgres,
+    State,
+    Timer,
+    Topology,
+    Transient,
+    Tumbling,
+)
 
 Order = dict[str, Any]
+
+_LAKE_COLUMNS = {
+    **dict.fromkeys(("id", "time", "cents", "weight"), int),
+    **dict.fromkeys(("customer", "fate", "region", "snag"), str),
+    "manual": bool,
+}
 
 
 def validate(order: Order) -> Order | None:
@@ -43,6 +61,26 @@ def split(order: Order) -> Iterator[Order]:
     yield order | {"part": 2}
 
 
+async def post(order: Order, ctx: Context) -> Order:
+    ctx.state["balance"] = ctx.state.get("balance", 0) + order["cents"]  # A failure has to undo this.
+    await asyncio.sleep(0)
+    if order["snag"].startswith("post") and not (order["snag"] == "post retry" and ctx.is_manual_retry):
+        raise ItemError("later orders of this customer have to wait for an operator")
+    if order["fate"] == "flaky" and ctx.attempt == 1:
+        raise Transient("later orders of this customer have to wait")
+    return order | {"balance": ctx.state["balance"]}
+
+
+def watch(order: Order, ctx: Context) -> Order:
+    ctx.state["last"] = order
+    ctx.timers["quiet"] = (order["time"] + int(ctx.params["quiet_ms"])) / 1000
+    return order | {"quiet": False}
+
+
+def fall_quiet(timer: Timer, ctx: Context) -> Order:
+    return {**ctx.state.pop("last"), "quiet": True}
+
+
 def build(params: Mapping[str, str]) -> Topology:
     name, window = params["name"], Tumbling(int(params["window_ms"]) / 1000)
     disorder = int(params["disorder_ms"]) / 1000
@@ -65,6 +103,20 @@ def build(params: Mapping[str, str]) -> Topology:
     enriched.to_topic(f"{name}-enriched")
     enriched.transform("split", split, on_item_failure="skip", chain=True).to_topic(f"{name}-parts")
     enriched.to_jsonl("archive", params["file"])
+    enriched.to_parquet("lake", params["lake"], window=window, schema=_LAKE_COLUMNS, on_item_failure="hold")
+
+    valid.to_sink("ledger", Postgres(params["dsn"], "ledger"), on_item_failure="hold")
+    valid.to_sink("latest", Postgres(params["dsn"], "latest", key="customer"), on_item_failure="hold")
+    valid.transform(
+        "post",
+        post,
+        state=True,
+        concurrency=20,
+        item_retry=ItemRetry(backoff=Backoff.exponential(0.05)),
+        on_item_failure="hold",
+    ).to_topic(f"{name}-posted")
+    timeline = valid.transform("watch", watch, state=State(on_timer=fall_quiet), order="event_time")
+    timeline.to_topic(f"{name}-timeline")
 
     revenue = enriched.aggregate(
         "revenue",

@@ -41,9 +41,9 @@ class Commands:
         run = ["run", str(ROOT / "chaos" / "topology.py"), f"--grace={GRACE}", *params, *options]
         return self._spawn("streamproc" if "--until-done" in options else self._module, run, life, stdout)
 
-    def retry_by_hand(self) -> "subprocess.Popen[bytes]":
-        which = [f"--topology={self._params['name']}", "--node=enrich", "--error=LookupError"]
-        return self._spawn("streamproc", ["dlq", "retry", *which], "operator")
+    def dlq(self, *arguments: str) -> "subprocess.Popen[bytes]":
+        command = ["dlq", *arguments, f"--topology={self._params['name']}"]
+        return self._spawn("streamproc", command, "operator", subprocess.PIPE)
 
     def finish(self, life: str) -> dict[str, dict[str, Any]]:
         """One worker, until the input is used up. Returns its accounting, by node."""

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -34,9 +35,30 @@ class PostgresServer(Server):
         self.dsn = f"postgresql://postgres@{HOST}:{self.port}/postgres"
         self._data = self.directory / "data"
         self._primary = standby_of
+        self._frozen_children: list[int] = []
 
     def answers(self) -> bool:
         return postgres_answers(HOST, self.port)
+
+    def freeze(self) -> None:
+        """Each session is a process of its own, which would go on answering. It needs Linux."""
+        super().freeze()
+        self._frozen_children = self._process.children()
+        self._signal_children(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal_children(signal.SIGCONT)  # First: while their parent is frozen, their ids stay theirs.
+        self._frozen_children = []
+        super().thaw()
+
+    def kill(self) -> None:
+        self.thaw()  # Only SIGKILL reaches a frozen process.
+        super().kill()
+
+    def _signal_children(self, number: signal.Signals) -> None:
+        for pid in self._frozen_children:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def remove_data(self) -> None:
         if self._data.is_symlink():

@@ -48,6 +48,15 @@ class RecordedProcess:
                 # On a busy machine its threads would go on answering for a moment.
                 os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
+    def children(self) -> list[int]:
+        """Only on Linux."""
+        found, line = [], f"\nPPid:\t{self.pid}\n"
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):  # It has just ended.
+                if line in Path(f"/proc/{pid}/status").read_text(errors="replace"):
+                    found.append(int(pid))
+        return found
+
     def wait(self, timeout: float) -> bool:
         """Return whether the process ended in time."""
         deadline = time.monotonic() + timeout
