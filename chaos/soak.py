@@ -80,7 +80,9 @@ class Soak:
             with (
                 closing(self._brokers.reader([*self._letter_topics.values()], 1)) as letters,
                 repeating(lambda: feed.top_up(progress.counts["enriched"]), 0.2),
-                repeating(lambda: conductor.struck and operator.work_amid_faults(letters), _RETRY_PAUSE),
+                repeating(
+                    lambda: operator.work_amid_faults(letters) if conductor.struck else None, _RETRY_PAUSE
+                ),
             ):
                 try:
                     conductor.run(schedule, seconds)
