@@ -13,6 +13,7 @@ from pathlib import Path
 
 from chaos.background import SoakFailed
 from chaos.brokers import QUICK_START, three_brokers
+from chaos.checker import BRANCHES
 from chaos.schedule import schedule
 from chaos.soak import PROTOCOLS, Report, Soak
 
@@ -23,18 +24,21 @@ def main() -> int:
     parser.add_argument("--faults", type=int, default=50)
     parser.add_argument("--seconds", type=float, default=math.inf, help="begin no fault after this long")
     parser.add_argument("--protocol", choices=PROTOCOLS, default="classic", help="of the consumer groups")
+    parser.add_argument("--only", choices=BRANCHES, help="of the topology's branches, for a small machine")
     parser.add_argument("--break-commit", action="store_true", help="to see the checker fail")
     given = parser.parse_args()
     if given.faults < 0:
         parser.error("--faults cannot be negative")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no server is left behind.
+    branches = [given.only] if given.only else BRANCHES
+    faults = (each for each in schedule(given.seed) if "holds" in branches or "database" not in each.kind)
     os.environ.update(QUICK_START)
     folder = Path(tempfile.mkdtemp(prefix="streamproc-chaos-"))
     _say(f"seed {given.seed}, {given.protocol} protocol, logs in {folder}")
     try:
         with three_brokers(folder / "kafka") as cluster:
-            soak = Soak(cluster, folder, given.seed, given.protocol, given.break_commit, _say)
-            report = soak.run(islice(schedule(given.seed), given.faults), given.seconds)
+            soak = Soak(cluster, folder, given.seed, given.protocol, given.break_commit, _say, branches)
+            report = soak.run(islice(faults, given.faults), given.seconds)
     except SoakFailed as failure:
         problems = [str(failure)]
     else:
@@ -54,6 +58,8 @@ def _describe(report: Report) -> None:
     print(f"input: {len(run.orders)} orders, {len(run.payments)} payments")
     for topic, count in sorted(report.during_faults.items()):
         print(f"{topic}: {len(getattr(run, topic))} records, {count} of them committed amid the faults")
+    if "holds" not in run.branches:
+        return
     print(f"tables: {len(run.ledger)} rows appended, {len(run.changes)} upserted")
     print(f"lake: {len(run.lake)} files")
     print("keys held:", ", ".join(f"{len(letters)} times in {node}" for node, letters in run.held.items()))

@@ -9,6 +9,7 @@ from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
 
+BRANCHES = ("windows", "holds")  # The parts of the topology that a run may leave out.
 HOLDERS = ("post", "ledger", "latest", "lake")
 
 _SERVED = ("plain", "flaky", "stuck")
@@ -21,6 +22,7 @@ _OUTCOMES = ("processed", "filtered", "skipped", "error_rows", "dead_lettered", 
 class Evidence:
     """The committed values of each topic, in their partitions' order, and what else the run left."""
 
+    branches: Sequence[str]
     window_ms: int
     quiet_ms: int
     orders: Rows
@@ -67,6 +69,7 @@ def check(run: Evidence) -> list[str]:
     """Everything that is wrong."""
     served = [_order(order) for order in run.fated(*_SERVED)]
     parts = [(order["id"], part) for order in run.fated("plain", "stuck") for part in (1, 2)]
+    checks = {"windows": (_windows, _join), "holds": (_held, _upserts, _lake, _timeline)}
     return [
         *once("error hop", map(_order, run.fated("invalid")), map(_order, run.rejected)),
         *once("dead letters", map(_order, run.fated(*_DEAD_LETTERED)), map(_order, run.dead_letters)),
@@ -76,12 +79,7 @@ def check(run: Evidence) -> list[str]:
         *_in_order("enriched", run.enriched),
         *_in_order("parts", run.parts),
         *_in_order("file sink", run.archive),
-        *_windows(run),
-        *once("join", _pairs(run), ((_id(pair["left"]), _id(pair["right"])) for pair in run.paid)),
-        *_held(run),
-        *_upserts(run),
-        *_lake(run),
-        *_timeline(run),
+        *(problem for branch in run.branches for each in checks[branch] for problem in each(run)),
         *_side_effects(run),
         *_accounting(run),
     ]
@@ -123,6 +121,10 @@ def _windows(run: Evidence) -> Iterator[str]:
     expected = ((*window, len(cents), sum(cents)) for window, cents in totals.items())
     found = ((row["key"], round(row["start"] * 1000) // run.window_ms, *row["value"]) for row in run.revenue)
     yield from once("window totals", expected, found)
+
+
+def _join(run: Evidence) -> Iterator[str]:
+    return once("join", _pairs(run), ((_id(pair["left"]), _id(pair["right"])) for pair in run.paid))
 
 
 def _pairs(run: Evidence) -> Iterator[tuple[int | None, int | None]]:
@@ -237,12 +239,14 @@ def _accounting(run: Evidence) -> Iterator[str]:
         "book": {"processed": served},
         "split": {"processed": served - count("flaky"), "skipped": count("flaky")},
         "archive": {"processed": served},
-        "revenue": {"processed": served - len(run.late), "late": len(run.late)},
-        "paid": {"processed": valid + len(run.payments)},
-        "watch": {"processed": valid},
     }
-    for node in HOLDERS:
-        expected[node] = {"processed": len(run.through(node)), "dead_lettered": len(run.snagged(node))}
+    if "windows" in run.branches:
+        expected["revenue"] = {"processed": served - len(run.late), "late": len(run.late)}
+        expected["paid"] = {"processed": valid + len(run.payments)}
+    if "holds" in run.branches:
+        expected["watch"] = {"processed": valid}
+        for node in HOLDERS:
+            expected[node] = {"processed": len(run.through(node)), "dead_lettered": len(run.snagged(node))}
     for node, counts in expected.items():
         for outcome in _OUTCOMES:
             if (said := run.accounting[node][outcome]) != counts.get(outcome, 0):

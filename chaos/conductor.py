@@ -10,7 +10,6 @@ from chaos.faults import STRUCK, Condition, Course, Faults
 from chaos.schedule import HAND, Fault
 from chaos.workers import Worker
 
-OUTPUTS = ("enriched", "paid", "revenue", "rejected", "posted", "timeline")
 _RECORDS_BETWEEN = 25
 _LEAST_GAP = 0.5
 _STALL_SECONDS = 120
@@ -18,11 +17,17 @@ _STALL_SECONDS = 120
 
 class Conductor:
     def __init__(
-        self, faults: Faults, workers: Sequence[Worker], progress: Progress, say: Callable[[str], None]
+        self,
+        faults: Faults,
+        workers: Sequence[Worker],
+        progress: Progress,
+        outputs: Sequence[str],
+        say: Callable[[str], None],
     ) -> None:
         self._faults = faults
         self._workers = workers
         self._progress = progress
+        self._outputs = outputs
         self._say = say
         self._under_way: dict[Course, Condition] = {}
         self.struck: Counter[str] = Counter()
@@ -34,12 +39,13 @@ class Conductor:
         self._await_more(at_last_hand, {"enriched": _RECORDS_BETWEEN})
         for number, fault in enumerate(schedule):
             if number and number % HAND == 0:
-                self._await_more(at_last_hand, dict.fromkeys(OUTPUTS, 1))
+                self._await_more(at_last_hand, dict.fromkeys(self._outputs, 1))
                 at_last_hand = counts.copy()
             if time.monotonic() > end:
                 break
             self._strike(fault)
-            self._say(f"fault {number + 1}: {fault.kind}; " + ", ".join(f"{counts[o]} {o}" for o in OUTPUTS))
+            committed = ", ".join(f"{counts[output]} {output}" for output in self._outputs)
+            self._say(f"fault {number + 1}: {fault.kind}; {committed}")
             # What was committed before the fault may still be on its way to us, and must not count.
             gap_over = time.monotonic() + _LEAST_GAP
             while time.monotonic() < gap_over:

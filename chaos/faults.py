@@ -20,14 +20,13 @@ Course = Iterator[Condition]
 
 STRUCK: Final[Condition] = object
 _SESSION: Final = SESSION_MS / 1000
-_GROUPS: Final = ("validate", "enrich", "revenue", "paid", "archive", "post", "ledger", "latest", "lake")
 _USUAL_WORKERS: Final = 3
 
 
 class Faults:
     def __init__(
         self,
-        name: str,
+        groups: Sequence[str],
         workers: Sequence[Worker],
         brokers: Brokers,
         redis: RedisServer,
@@ -35,7 +34,7 @@ class Faults:
         service: Service,
         archive: Path,
     ) -> None:
-        self._name = name
+        self._groups = groups
         self._workers = workers
         self._brokers = brokers
         self._redis = redis
@@ -109,7 +108,7 @@ class Faults:
 
     def _lose_coordinator(self, fault: Fault) -> Course:
         yield self._brokers.in_sync
-        while not (node := self._brokers.coordinator(f"{self._name}.{_one_of(_GROUPS, fault)}")):
+        while not (node := self._brokers.coordinator(_one_of(self._groups, fault))):
             yield _after(0.2)
         yield from self._crash(node, fault)
 

@@ -4,7 +4,7 @@ import json
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain, count
@@ -14,8 +14,8 @@ from confluent_kafka import Message
 
 from chaos.background import SoakFailed, repeating
 from chaos.brokers import SESSION_MS, Brokers, Progress
-from chaos.checker import HOLDERS, Evidence, Rows, check
-from chaos.conductor import OUTPUTS, Conductor
+from chaos.checker import BRANCHES, HOLDERS, Evidence, Rows, check
+from chaos.conductor import Conductor
 from chaos.database import Database
 from chaos.faults import Faults
 from chaos.feed import DISORDER_MS, PARTITIONS, QUIET_MS, WINDOW_MS, Feed
@@ -28,7 +28,13 @@ from chaos.workers import Commands, Worker
 from localservices import KafkaCluster, PostgresServer, RedisServer
 
 PROTOCOLS = ("classic", "consumer")
-_TOPICS = ("orders", "payments", "late", "parts", *OUTPUTS)
+_OUTPUTS = {
+    "trunk": ("enriched", "rejected"),
+    "windows": ("paid", "revenue"),
+    "holds": ("posted", "timeline"),
+}
+_GROUPS = {"trunk": ("validate", "enrich", "archive"), "windows": ("revenue", "paid"), "holds": HOLDERS}
+_TOPICS = ("orders", "payments", "late", "parts", *chain(*_OUTPUTS.values()))
 _RETRY_PAUSE = 4
 
 
@@ -48,13 +54,20 @@ class Soak:
     protocol: str
     break_commit: bool = False
     say: Callable[[str], None] = print
+    branches: Sequence[str] = BRANCHES
 
     def __post_init__(self) -> None:
         self._name = f"soak{uuid.uuid4().hex[:8]}"
         self._brokers = Brokers(self.cluster)
         self._file = self.folder / "archive.jsonl"
         self._lake = LakeWatcher(self.folder / "lake")
-        self._letter_topics = {node: f"{self._name}.{node}.dlq" for node in HOLDERS}
+        self._letter_topics = {
+            node: f"{self._name}.{node}.dlq" for node in HOLDERS if "holds" in self.branches
+        }
+        self._outputs = [topic for part in ("trunk", *self.branches) for topic in _OUTPUTS[part]]
+        self._groups = [
+            f"{self._name}.{node}" for part in ("trunk", *self.branches) for node in _GROUPS[part]
+        ]
 
     def run(self, schedule: Iterable[Fault], seconds: float = math.inf) -> Report:
         """Raises `SoakFailed` if a worker ends by itself or the work stalls."""
@@ -66,7 +79,9 @@ class Soak:
             stack.enter_context(repeating(self._lake.look, 0.1))
             service = stack.enter_context(Service())
             stack.enter_context(repeating(service.handle_request, 0))
-            reader = stack.enter_context(closing(self._brokers.reader(self._topics(OUTPUTS), PARTITIONS)))
+            reader = stack.enter_context(
+                closing(self._brokers.reader(self._topics(self._outputs), PARTITIONS))
+            )
             progress, commands = Progress(reader), self._commands(redis, database, service)
             ports = [node.ports["PLAINTEXT"] for node in self.cluster.nodes]
             workers = [Worker(commands, n, stack.enter_context(closing(Network(ports)))) for n in range(4)]
@@ -74,8 +89,8 @@ class Soak:
                 stack.callback(worker.kill)
             for worker in workers[:3]:
                 worker.start()
-            faults = Faults(self._name, workers, self._brokers, redis, database, service, self._file)
-            conductor = Conductor(faults, workers, progress, self.say)
+            faults = Faults(self._groups, workers, self._brokers, redis, database, service, self._file)
+            conductor = Conductor(faults, workers, progress, self._outputs, self.say)
             operator = Operator(commands, database, self.seed, self.say)
             with (
                 closing(self._brokers.reader([*self._letter_topics.values()], 1)) as letters,
@@ -106,6 +121,7 @@ class Soak:
             tables = database.tables()
 
         evidence = Evidence(
+            branches=self.branches,
             window_ms=WINDOW_MS,
             quiet_ms=QUIET_MS,
             **{topic: _values(self._brokers.read(f"{self._name}-{topic}", PARTITIONS)) for topic in _TOPICS},
@@ -129,7 +145,7 @@ class Soak:
         env = {"STREAMPROC_BROKERS": self.cluster.brokers, "STREAMPROC_REDIS_URL": redis.url}
         env |= {f"STREAMPROC_KAFKA_{name}": str(value) for name, value in kafka.items()}
         params = {"name": self._name, "port": service.port, "file": self._file}
-        params |= {"dsn": database.server.dsn, "lake": self._lake.folder}
+        params |= {"dsn": database.server.dsn, "lake": self._lake.folder, "branches": "+".join(self.branches)}
         params |= {"window_ms": WINDOW_MS, "disorder_ms": DISORDER_MS, "quiet_ms": QUIET_MS}
         return Commands(self.folder, env, params, "chaos.sabotage" if self.break_commit else "streamproc")
 

@@ -12,6 +12,7 @@ from streamproc import (
     ItemRetry,
     Postgres,
     State,
+    Stream,
     Timer,
     Topology,
     Transient,
@@ -82,8 +83,7 @@ def fall_quiet(timer: Timer, ctx: Context) -> Order:
 
 
 def build(params: Mapping[str, str]) -> Topology:
-    name, window = params["name"], Tumbling(int(params["window_ms"]) / 1000)
-    disorder = int(params["disorder_ms"]) / 1000
+    name, disorder = params["name"], int(params["disorder_ms"]) / 1000
     # Long enough that a fault always finds work uncommitted, and that two cores can carry the brokers.
     app = Topology(name, commit_interval=0.5)
 
@@ -103,21 +103,16 @@ def build(params: Mapping[str, str]) -> Topology:
     enriched.to_topic(f"{name}-enriched")
     enriched.transform("split", split, on_item_failure="skip", chain=True).to_topic(f"{name}-parts")
     enriched.to_jsonl("archive", params["file"])
-    enriched.to_parquet("lake", params["lake"], window=window, schema=_LAKE_COLUMNS, on_item_failure="hold")
 
-    valid.to_sink("ledger", Postgres(params["dsn"], "ledger"), on_item_failure="hold")
-    valid.to_sink("latest", Postgres(params["dsn"], "latest", key="customer"), on_item_failure="hold")
-    valid.transform(
-        "post",
-        post,
-        state=True,
-        concurrency=20,
-        item_retry=ItemRetry(backoff=Backoff.exponential(0.05)),
-        on_item_failure="hold",
-    ).to_topic(f"{name}-posted")
-    timeline = valid.transform("watch", watch, state=State(on_timer=fall_quiet), order="event_time")
-    timeline.to_topic(f"{name}-timeline")
+    if "windows" in params["branches"]:
+        _add_windows(app, valid, enriched, params)
+    if "holds" in params["branches"]:
+        _add_holds(valid, enriched, params)
+    return app
 
+
+def _add_windows(app: Topology, valid: Stream[Any], enriched: Stream[Any], params: Mapping[str, str]) -> None:
+    name, window, disorder = params["name"], _window(params), int(params["disorder_ms"]) / 1000
     revenue = enriched.aggregate(
         "revenue",
         key=lambda order: order["region"],
@@ -136,4 +131,25 @@ def build(params: Mapping[str, str]) -> Topology:
         key=lambda order: str(order["id"]),
         right_key=lambda payment: str(payment["order"]),
     ).to_topic(f"{name}-paid")
-    return app
+
+
+def _add_holds(valid: Stream[Any], enriched: Stream[Any], params: Mapping[str, str]) -> None:
+    name, window = params["name"], _window(params)
+    enriched.to_parquet("lake", params["lake"], window=window, schema=_LAKE_COLUMNS, on_item_failure="hold")
+
+    valid.to_sink("ledger", Postgres(params["dsn"], "ledger"), on_item_failure="hold")
+    valid.to_sink("latest", Postgres(params["dsn"], "latest", key="customer"), on_item_failure="hold")
+    valid.transform(
+        "post",
+        post,
+        state=True,
+        concurrency=20,
+        item_retry=ItemRetry(backoff=Backoff.exponential(0.05)),
+        on_item_failure="hold",
+    ).to_topic(f"{name}-posted")
+    timeline = valid.transform("watch", watch, state=State(on_timer=fall_quiet), order="event_time")
+    timeline.to_topic(f"{name}-timeline")
+
+
+def _window(params: Mapping[str, str]) -> Tumbling:
+    return Tumbling(int(params["window_ms"]) / 1000)

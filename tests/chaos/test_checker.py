@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chaos.checker import Evidence, check
+from chaos.checker import BRANCHES, Evidence, check
 from chaos.lake import LakeWatcher
 from chaos.schedule import BROKER_FAULTS, HAND, OTHER_FAULTS, schedule
 
@@ -36,6 +36,7 @@ def counts(**given):
 
 
 RIGHT = Evidence(
+    branches=BRANCHES,
     window_ms=1000,
     quiet_ms=10,
     orders=ORDERS,

@@ -22,7 +22,7 @@ def cluster(tmp_path_factory):
 
 def test_the_checker_fails_a_worker_that_commits_its_outputs_before_its_checkpoint(cluster, tmp_path):
     kills = [Fault("kill -9", target, 0) for target in (0, 0.9, 0.5, 0, 0.9)]
-    report = Soak(cluster, tmp_path, seed=1, protocol="classic", break_commit=True).run(kills)
+    report = Soak(cluster, tmp_path, seed=1, protocol="classic", break_commit=True, branches=()).run(kills)
     assert any(problem.startswith("enriched") and "doubled" in problem for problem in report.problems)
 
 
