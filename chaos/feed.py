@@ -8,18 +8,26 @@ from typing import Any
 from confluent_kafka import KafkaError, Producer
 
 from chaos.background import SoakFailed
+from chaos.checker import HOLDERS
 
 PARTITIONS = 4
 WINDOW_MS = 2000
 DISORDER_MS = 1000
 QUIET_MS = 500
 FATES = {"plain": 85, "flaky": 6, "invalid": 3, "void": 3, "stuck": 2, "hopeless": 1}
-# The node that refuses an order, and what the operator does about it.
-SNAGS = (
-    *("ledger retry", "latest cancel", "post correct", "lake cancel", "latest retry", "ledger correct"),
-    *("post retry", "ledger cancel", "latest correct", "post cancel", "lake correct"),
-)
 
+# The node that refuses an order, and what the operator does about it. Each correction takes a command of its
+# own, so those are few, or the operator would never catch up.
+_IN_BULK = (
+    "ledger retry",
+    "latest cancel",
+    "lake cancel",
+    "post retry",
+    "latest retry",
+    "ledger cancel",
+    "post cancel",
+)
+_SNAGS = [snag for node in HOLDERS for snag in (f"{node} correct", *_IN_BULK)]
 _SNAG_EVERY = 60
 _SNAG_AGAIN = 0.25  # The chance that a later order of the key fails too, while it is being released.
 _CUSTOMERS = 48
@@ -41,7 +49,7 @@ class Feed:
         self._producer = Producer(settings | patient | reports)
         self.orders = 0
         self._payments = 0
-        self._snags = cycle(SNAGS)
+        self._snags = cycle(_SNAGS)
         self._snag_again: dict[int, str] = {}  # By customer.
 
     def top_up(self, enriched: int) -> None:
