@@ -2,7 +2,7 @@
 
 import json
 import random
-from itertools import cycle
+from itertools import cycle, islice
 from typing import Any
 
 from confluent_kafka import KafkaError, Producer
@@ -40,7 +40,7 @@ _SHARE_ENRICHED = 0.9  # A little under the truth, or the feed would dry up.
 
 
 class Feed:
-    def __init__(self, settings: dict[str, Any], name: str, seed: int) -> None:
+    def __init__(self, settings: dict[str, Any], name: str, seed: int, most_snags: int | None) -> None:
         self._name = name
         self._random = random.Random(seed)
         self._errors: list[KafkaError] = []
@@ -49,7 +49,7 @@ class Feed:
         self._producer = Producer(settings | patient | reports)
         self.orders = 0
         self._payments = 0
-        self._snags = cycle(_SNAGS)
+        self._snags = islice(cycle(_SNAGS), most_snags)
         self._snag_again: dict[int, str] = {}  # By customer.
 
     def top_up(self, enriched: int) -> None:
@@ -84,7 +84,7 @@ class Feed:
     def _snag(self, customer: int) -> str:
         if self.orders % _SNAG_EVERY:
             return self._snag_again.pop(customer, "")
-        snag = next(self._snags)
+        snag = next(self._snags, "")
         if self._random.random() < _SNAG_AGAIN:
             self._snag_again[customer] = snag
         return snag

@@ -55,6 +55,7 @@ class Soak:
     break_commit: bool = False
     say: Callable[[str], None] = print
     branches: Sequence[str] = BRANCHES
+    most_snags: int | None = None  # A short run ends sooner if the operator has released every key by then.
 
     def __post_init__(self) -> None:
         self._name = f"soak{uuid.uuid4().hex[:8]}"
@@ -72,7 +73,7 @@ class Soak:
     def run(self, schedule: Iterable[Fault], seconds: float = math.inf) -> Report:
         """Raises `SoakFailed` if a worker ends by itself or the work stalls."""
         self._brokers.create(self._topics(_TOPICS), PARTITIONS)
-        feed = Feed(self._brokers.settings, self._name, self.seed)
+        feed = Feed(self._brokers.settings, self._name, self.seed, self.most_snags)
         with ExitStack() as stack:
             redis = stack.enter_context(RedisServer(self.folder / "redis"))
             database = Database(stack.enter_context(PostgresServer(self.folder / "postgres")))

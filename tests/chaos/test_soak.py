@@ -28,8 +28,9 @@ def test_the_checker_fails_a_worker_that_commits_its_outputs_before_its_checkpoi
 
 def test_every_kind_of_fault_loses_and_doubles_nothing(cluster, tmp_path):
     faults = {fault.kind: fault for fault in islice(schedule(1), HAND + 1)}
-    report = Soak(cluster, tmp_path, seed=1, protocol="consumer").run(faults.values())
+    soak = Soak(cluster, tmp_path, seed=1, protocol="consumer", branches=["holds"], most_snags=16)
+    report = soak.run(faults.values())
     assert report.problems == []
     assert report.faults == dict.fromkeys(faults, 1)
-    assert report.evidence.fated("stuck") and report.evidence.revenue
+    assert report.evidence.fated("stuck") and report.evidence.timeline
     assert all(report.evidence.held.values())
