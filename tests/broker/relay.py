@@ -6,6 +6,7 @@ import struct
 import threading
 from contextlib import suppress
 
+CONSUMER_GROUP_HEARTBEAT = 68
 _SASL_AUTHENTICATE = 36
 _SASL_AUTHENTICATION_FAILED = 58
 
@@ -20,6 +21,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.target = None  # The broker's port.
         self.refusal = None  # While set, every login is refused with this text.
         self.refused = []  # The client ids that were.
+        self.cut_at = None  # The next request with this API key resets its connection.
         self.links = set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -42,6 +44,9 @@ class _Link(socketserver.StreamRequestHandler):
             threading.Thread(target=self._pass_answers, args=[broker], daemon=True).start()
             while size := self.rfile.read(4):
                 request = self.rfile.read(int.from_bytes(size))
+                if int.from_bytes(request[:2]) == self.server.cut_at:
+                    self.server.cut_at = None
+                    break
                 if self._refuse(request):
                     self.rfile.read()  # The client hangs up.
                     break

@@ -1,13 +1,17 @@
 """What a connection meets over months: resets, throttled logins and an id that the broker has forgotten."""
 
 import time
+from contextlib import suppress
 
 import pytest
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
 
 from streamproc.broker.interface import BrokerError, BrokerUnavailable, WriteFailed
 from streamproc.broker.kafka import KafkaBroker, broker, login
 from streamproc.broker.kafka.login import Login
 from tests.broker.bench import Bench, numbered, poll_until
+from tests.broker.relay import CONSUMER_GROUP_HEARTBEAT
 from tests.broker.wire import knows_transactional_id
 from tests.support.waiting import wait_until
 
@@ -145,3 +149,31 @@ def test_only_five_minutes_of_refusals_in_a_row_are_final_and_throttling_never_i
     login = Login()
     login.has_worked = True
     assert sum(login.may_pass(refusal, n * apart) for n in range(40)) == passing
+
+
+def test_a_member_that_is_slow_to_take_its_partitions_never_gets_those_that_went_to_another(
+    strict_kafka, relay, unique
+):
+    """After a failed heartbeat it reports what it owns so far, which passes for giving up the rest."""
+    config = {"group.protocol": "consumer"}
+    with (
+        Bench(KafkaBroker(relay.address, LOGIN | config), unique) as relayed,
+        Bench(KafkaBroker(strict_kafka.brokers, config), unique) as direct,
+    ):
+        partitions = direct.topic(partitions=4, records=1)
+        slow = relayed.member(partitions)
+        admin = AdminClient({"bootstrap.servers": strict_kafka.brokers})
+
+        def granted():
+            with suppress(KafkaException):
+                members = admin.describe_consumer_groups([unique])[unique].result().members
+                return sorted(len(each.assignment.topic_partitions) for each in members)
+
+        wait_until(lambda: granted() == [4])
+        time.sleep(1)  # For two heartbeats, which bring the client its assignment.
+        other = direct.member(partitions)
+        wait_until(lambda: granted() == [0, 2])
+        relay.cut_at = CONSUMER_GROUP_HEARTBEAT
+        poll_until(lambda: len(other.next) == 2, other)
+        poll_until(lambda: len(slow.caught_up) >= 2 and len(slow.next) == 2, slow, other)
+        assert sorted(slow.events) == [("assigned", each) for each in partitions if each not in other.next]

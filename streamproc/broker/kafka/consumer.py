@@ -21,6 +21,7 @@ from streamproc.model.records import Partition
 _COMMITTED_SECONDS = 15
 _REBALANCE_SECONDS = 3
 _LEAVE_SECONDS = 2
+_CONFIRM_AGAIN_SECONDS = 1
 _HAND_OVER_SECONDS = 5  # A live member gives up its partitions sooner.
 MID_REBALANCE = {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}
 
@@ -61,12 +62,14 @@ class KafkaConsumer(KafkaReader):
         self._member_id: str | None = None
         self._granted: set[Partition] = set()  # What the group has assigned to this client.
         self._share: set[Partition] = set()  # What we make of that, and have librdkafka read.
-        self._unplaced: set[Partition] = set()  # Ours, but the listener failed to say where to start.
+        self._unplaced: set[Partition] = set()  # Ours, but the listener has yet to say where to start.
         self._ever_read: set[Partition] = set()
         self._closing = False
         self._topics = list(topics)
         self._claim = Claim(self.group)
-        self._static = "group.instance.id" in settings and settings["group.protocol"] == "classic"
+        self._classic = settings["group.protocol"] == "classic"
+        self._static = "group.instance.id" in settings and self._classic
+        self._confirm_at = 0.0
         self._assignments = 0  # How many this client has had.
         self._gaps_since: float | None = None
         self._looked_for_gaps = False
@@ -83,8 +86,8 @@ class KafkaConsumer(KafkaReader):
             self._replace_client()
         if self._static and self._assignments == 1 and not self._eager and self._rejoin_at is None:
             self._mend_gaps()
-        if self._unplaced and not self._failure:
-            self._place(sorted(self._unplaced))
+        if self._unplaced and not self._failure and (confirmed := self._confirmed()):
+            self._place(sorted(confirmed))
         fetched = super().poll(limit, timeout)
         if self._rejoin_at is None:
             return fetched
@@ -152,6 +155,23 @@ class KafkaConsumer(KafkaReader):
     def _next_settings(self) -> Settings:
         """What the client that is about to be opened has other than the first."""
         return {}
+
+    def _confirmed(self) -> set[Partition]:
+        """Those of the unplaced partitions that are surely ours.
+
+        Under the consumer protocol, a heartbeat that follows a failed one names only what the client has
+        taken up. The coordinator may then give the rest to another member, while we still get them, and it
+        accepts the commits of both. Once they are taken up, it waits for us to give them back.
+        """
+        if self._classic:
+            return self._unplaced
+        if time.monotonic() < self._confirm_at:
+            return set()
+        found = describe(self._watch, self.group, self._subscription())
+        ours = self._share_of(found.assigned.get(self._member_id or "", set())) if found else set()
+        if not self._unplaced <= ours:
+            self._confirm_at = time.monotonic() + _CONFIRM_AGAIN_SECONDS
+        return self._unplaced & ours
 
     def _mend_gaps(self) -> None:
         """A cooperative hand-over ends when the giver joins again, which starts a second rebalance.
@@ -221,7 +241,7 @@ class KafkaConsumer(KafkaReader):
         self._astray.update(self._positions)
         self._unplaced.update(partitions)
         try:
-            self._place(partitions)
+            self._place(partitions if self._classic else [])
         except BaseException as error:  # Raised from here, it would cost the records of this call.
             self._failure = error
         # Only where we have read before can records from an earlier position be on their way.

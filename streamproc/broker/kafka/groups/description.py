@@ -4,7 +4,7 @@ The admin client can crash the process if the coordinator moves or dies under th
 a member asks seldom, by a new client, and only when the coordinator has just given it an assignment.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
@@ -14,14 +14,16 @@ from confluent_kafka.admin import AdminClient
 from streamproc.broker.interface import BrokerError
 from streamproc.broker.kafka.closing import close_clients
 from streamproc.broker.kafka.watch import Watch
+from streamproc.model.records import Partition
 
 _ASK_SECONDS: Final = 5
 
 
 class Description(NamedTuple):
-    rebalancing: bool  # If so, the rest says nothing.
+    rebalancing: bool  # If so, the next two say nothing.
     assignor: str
     has_gaps: bool  # Some partition of the topics is assigned to nobody.
+    assigned: Mapping[str, set[Partition]]  # By member id.
 
 
 def describe(watch: Watch, group: str, topics: Sequence[str]) -> Description | None:
@@ -39,7 +41,10 @@ def describe(watch: Watch, group: str, topics: Sequence[str]) -> Description | N
         return None
     finally:
         close_clients(partial(admin.__exit__, None, None, None))
-    owned = sum(
-        each.topic in topics for member in found.members for each in member.assignment.topic_partitions
-    )
-    return Description(found.state != ConsumerGroupState.STABLE, found.partition_assignor, owned < count)
+    assigned = {
+        member.member_id: {Partition(at.topic, at.partition) for at in member.assignment.topic_partitions}
+        for member in found.members
+    }
+    owned = sum(each.topic in topics for partitions in assigned.values() for each in partitions)
+    rebalancing = found.state != ConsumerGroupState.STABLE
+    return Description(rebalancing, found.partition_assignor, owned < count, assigned)
