@@ -11,7 +11,9 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any, Final
 
+from streamproc.broker.interface import BrokerUnavailable
 from streamproc.connectors.partitioned import Fenced, SinkPartition
+from streamproc.metadata.provision import partitions_of, read_checkpoints
 from streamproc.model.chance import chance
 from streamproc.model.errors import NewerFormat, describe
 from streamproc.model.records import Message, Partition
@@ -71,6 +73,7 @@ class WriterManager(CommitHook):
         self._writers = Writers(node)
         self._thread = SideThread(f"{node.name}-sink", task.wake.set)
         self._owned: dict[Partition, _Ownership] = {}
+        self._opened_before = False
 
     def write(self, partition: PartitionState, items: Sequence[Message] | Item) -> Written:
         """In the executor. No lock: if the loop has just ended the ownership, the sink's thread refuses."""
@@ -129,10 +132,19 @@ class WriterManager(CommitHook):
     def close(self, seconds: float) -> None:
         self._thread.close(seconds)
 
-    @property
     def _has_opened(self) -> bool:
         """In any worker. Until then, a store that cannot be reached may be a wrong address."""
-        return any(each["opened"] for each in self._owned.values())
+        if not (self._opened_before or any(each["opened"] for each in self._owned.values())):
+            broker, layout = self._node.services.broker, self._node.layout
+            try:
+                partitions = partitions_of(layout.topics, broker.partition_counts(layout.topics))
+                checkpoints = read_checkpoints(broker, layout, partitions).values()
+            except BrokerUnavailable:
+                return True  # The next try asks again.
+            if not any(each.extra.get(WRITER, {}).get("opened") for each in checkpoints):
+                return False
+        self._opened_before = True
+        return True
 
     def _home_of(self, id: Partition) -> Partition:
         """With state, an item can pass from one topic's partition to another's, so they share a writer."""
@@ -168,7 +180,7 @@ class WriterManager(CommitHook):
             ownership.stage, ownership.note, ownership.failures = _Stage.OPEN, None, 0
             ownership.save(opened=True)
             self._task.wake.set()
-        elif isinstance(error, Fenced) or (self._has_opened and self._writers.is_outage(error)):
+        elif isinstance(error, Fenced) or (self._writers.is_outage(error) and self._has_opened()):
             self._wait(ownership, error, now)
         else:
             ownership.failures += 1

@@ -1,5 +1,7 @@
 """Sources and sinks on Kafka, in workers that die, freeze and share the work."""
 
+from collections import Counter
+
 from tests.support.waiting import wait_until
 
 COUNTING = """
@@ -64,3 +66,38 @@ def test_a_sink_gets_every_partition_of_a_topic_that_two_workers_share(site):
     wait_until(lambda: len(lines(site.folder / "out.jsonl")) >= 200, 120)
     assert [worker.stop() for worker in workers] == [0, 0]
     assert sorted(map(int, lines(site.folder / "out.jsonl"))) == list(range(200))
+
+
+HALF_OPEN = """
+from types import SimpleNamespace
+
+from streamproc import Backoff, NodeRetry, Topology
+
+class Store:
+    def open_partition(self, partition):
+        if not (partition.topic.endswith("-in") and partition.number == 0):
+            print(partition.id, flush=True)
+            raise ConnectionError("the store is down")
+        return SimpleNamespace(position=None, write=lambda batch: None, close=lambda: None)
+
+def build(params):
+    app = Topology(params["name"])
+    once = NodeRetry(max_retries=1, backoff=Backoff.constant(1))  # For those that come before partition 0.
+    app.topic(app.name + "-in").to_sink("store", Store(), node_retry=once)
+    return app
+"""
+
+
+def test_an_outage_is_waited_out_by_a_worker_none_of_whose_partitions_has_reached_the_store(site):
+    site.topics.produce(topic := site.topics.create(site.topic("in"), partitions=4), range(40), key=str)
+    first = site.start(file := site.write(HALF_OPEN))
+    wait_until(
+        lambda: any(commit.offset > 0 for commit in site.topics.commits(f"{site.name}.store", topic).values())
+    )
+    second = site.start(file)
+
+    def has_tried_thrice():
+        assert (first.returncode, second.returncode) == (None, None), first.stderr + second.stderr
+        return any(count >= 3 for count in Counter(second.stdout.split()).values())
+
+    wait_until(has_tried_thrice)
