@@ -63,7 +63,7 @@ def _services(stack: ExitStack, folder: Path) -> tuple[str, str]:
 
     brokers, redis_url = os.environ.pop("STREAMPROC_BROKERS", ""), os.environ.pop("STREAMPROC_REDIS_URL", "")
     return (
-        brokers or stack.enter_context(KafkaCluster(folder / "kafka")).brokers,
+        brokers or stack.enter_context(KafkaCluster(folder / "kafka", long_lived=True)).brokers,
         redis_url or stack.enter_context(RedisServer(folder / "redis")).url,
     )
 

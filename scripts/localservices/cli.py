@@ -51,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _servers(directory: Path) -> tuple[KafkaCluster, RedisServer, PostgresServer]:
     return (
-        KafkaCluster(directory / "kafka", detach=True),
+        KafkaCluster(directory / "kafka", long_lived=True, detach=True),
         RedisServer(directory / "redis", detach=True),
         PostgresServer(directory / "postgres", detach=True),
     )

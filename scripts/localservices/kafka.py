@@ -9,7 +9,7 @@ from typing import Self
 
 from localservices.errors import ServiceError
 from localservices.java import java_command
-from localservices.kafka_settings import JVM_OPTIONS, quick_settings
+from localservices.kafka_settings import JVM_OPTIONS, QUICK_COMPILER, quick_settings
 from localservices.ports import HOST
 from localservices.probes import kafka_answers
 from localservices.server import Server
@@ -39,7 +39,8 @@ class KafkaNode(Server):
         config.write_text("".join(f"{key}={value}\n" for key, value in self._settings().items()))
         if not (self.directory / "data" / "meta.properties").exists():
             self._format(config)
-        return java_command("kafka.Kafka", str(config), options=JVM_OPTIONS)
+        options = JVM_OPTIONS if self._cluster.long_lived else (*JVM_OPTIONS, QUICK_COMPILER)
+        return java_command("kafka.Kafka", str(config), options=options)
 
     def _settings(self) -> dict[str, object]:
         voters, listeners = self._cluster.controllers, self._cluster.listeners
@@ -73,6 +74,7 @@ class KafkaCluster:
     there. `format_args` go to `kafka-storage format`, for `--add-scram`.
 
     With `controllers`, only that many nodes vote, and topics get no more replicas than that by default.
+    `long_lived` turns on Java's optimising compiler, which costs more than it saves within one test.
 
     The life cycle methods act on every node; each of `nodes` has the same ones.
     """
@@ -86,9 +88,11 @@ class KafkaCluster:
         properties: Mapping[str, object] | None = None,
         listeners: Mapping[str, str] | None = None,
         format_args: Sequence[str] = (),
+        long_lived: bool = False,
         detach: bool = False,
     ) -> None:
         self.directory = directory.resolve()
+        self.long_lived = long_lived
         self.properties = dict(properties or {})
         self.listeners = {_PLAIN: "PLAINTEXT", _CONTROLLER: "PLAINTEXT", **(listeners or {})}
         self.format_args = list(format_args)

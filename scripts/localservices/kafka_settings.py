@@ -1,7 +1,7 @@
 """Broker settings that make tests quick without weakening any guarantee that they check."""
 
-# The optimising compiler stays on, because benchmarks run against this broker.
 JVM_OPTIONS = ("-Xms256m", "-Xmx1536m", "-XX:+UseParallelGC", "-Djava.awt.headless=true")
+QUICK_COMPILER = "-XX:TieredStopAtLevel=1"
 
 
 def quick_settings(nodes: int) -> dict[str, object]:
