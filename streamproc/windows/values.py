@@ -131,6 +131,8 @@ class StateCodec:
 
     def decode(self, data: bytes) -> Any:
         try:
+            if data.isdigit():  # A count, the commonest accumulator.
+                return int(data)
             plain = untagged_text(data)
             return orjson.loads(plain) if plain else self._untagged(orjson.loads(data))
         except Exception as error:
