@@ -151,7 +151,7 @@ def test_only_five_minutes_of_refusals_in_a_row_are_final_and_throttling_never_i
     assert sum(login.may_pass(refusal, n * apart) for n in range(40)) == passing
 
 
-def test_a_member_that_is_slow_to_take_its_partitions_never_gets_those_that_went_to_another(
+def test_a_member_that_is_slow_to_take_its_partitions_cannot_commit_those_that_went_to_another(
     strict_kafka, relay, unique
 ):
     """After a failed heartbeat it reports what it owns so far, which passes for giving up the rest."""
@@ -175,5 +175,19 @@ def test_a_member_that_is_slow_to_take_its_partitions_never_gets_those_that_went
         wait_until(lambda: granted() == [0, 2])
         relay.cut_at = CONSUMER_GROUP_HEARTBEAT
         poll_until(lambda: len(other.next) == 2, other)
-        poll_until(lambda: len(slow.caught_up) >= 2 and len(slow.next) == 2, slow, other)
-        assert sorted(slow.events) == [("assigned", each) for each in partitions if each not in other.next]
+        producer, refused = relayed.producer(), []
+
+        def commit_last_time(going):
+            try:
+                producer.commit(slow.consumer, slow.checkpoints(going))
+            except WriteFailed:
+                refused.extend(going)
+
+        slow.on_revoke = commit_last_time
+        poll_until(lambda: len(slow.next) == 2, slow, other)
+        assert refused == sorted(other.next)
+        assert not direct.broker.committed(unique, partitions)
+        slow.on_revoke = lambda going: None
+        producer.reset()
+        producer.commit(slow.consumer, slow.checkpoints())
+        assert direct.broker.committed(unique, partitions).keys() == slow.next.keys()

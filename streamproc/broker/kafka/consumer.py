@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 import confluent_kafka
-from confluent_kafka import OFFSET_END, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
 
 from streamproc.broker.interface import BrokerError, Commit, Fetched, Listener, WriteFailed
 from streamproc.broker.kafka.closing import close_clients
@@ -23,6 +23,8 @@ _REBALANCE_SECONDS = 3
 _LEAVE_SECONDS = 2
 _CONFIRM_AGAIN_SECONDS = 1
 _HAND_OVER_SECONDS = 5  # A live member gives up its partitions sooner.
+# Its look-up can undo a later seek. That costs time here, and at the end it would lose records.
+_UNPLACED = OFFSET_BEGINNING
 MID_REBALANCE = {KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION}
 
 
@@ -62,13 +64,14 @@ class KafkaConsumer(KafkaReader):
         self._member_id: str | None = None
         self._granted: set[Partition] = set()  # What the group has assigned to this client.
         self._share: set[Partition] = set()  # What we make of that, and have librdkafka read.
-        self._unplaced: set[Partition] = set()  # Ours, but the listener has yet to say where to start.
+        self._unplaced: set[Partition] = set()  # Ours, but the listener failed to say where to start.
         self._ever_read: set[Partition] = set()
         self._closing = False
         self._topics = list(topics)
         self._claim = Claim(self.group)
         self._classic = settings["group.protocol"] == "classic"
         self._static = "group.instance.id" in settings and self._classic
+        self._unconfirmed: set[Partition] = set()
         self._confirm_at = 0.0
         self._assignments = 0  # How many this client has had.
         self._gaps_since: float | None = None
@@ -86,8 +89,10 @@ class KafkaConsumer(KafkaReader):
             self._replace_client()
         if self._static and self._assignments == 1 and not self._eager and self._rejoin_at is None:
             self._mend_gaps()
-        if self._unplaced and not self._failure and (confirmed := self._confirmed()):
-            self._place(sorted(confirmed))
+        if self._unconfirmed and time.monotonic() >= self._confirm_at:
+            self._confirm()
+        if self._unplaced and not self._failure:
+            self._place(sorted(self._unplaced))
         fetched = super().poll(limit, timeout)
         if self._rejoin_at is None:
             return fetched
@@ -126,6 +131,10 @@ class KafkaConsumer(KafkaReader):
 
     def proof_of_membership(self, partitions: Collection[Partition]) -> object:
         """What a transaction shows the coordinator, so that it can refuse a member that was put out."""
+        if self._unconfirmed.intersection(partitions):
+            self._confirm()
+            if self._unconfirmed.intersection(partitions):
+                raise WriteFailed(f'group "{self.group}" does not confirm the partitions of this worker')
         proof = self._client.consumer_group_metadata()
         # A client that knows it is out forgets its id, and the coordinator checks no commit without one.
         if self._client.memberid() != self._member_id or not self._positions.keys() >= set(partitions):
@@ -156,22 +165,16 @@ class KafkaConsumer(KafkaReader):
         """What the client that is about to be opened has other than the first."""
         return {}
 
-    def _confirmed(self) -> set[Partition]:
-        """Those of the unplaced partitions that are surely ours.
+    def _confirm(self) -> None:
+        """Asks the coordinator whether our new partitions are still ours.
 
         Under the consumer protocol, a heartbeat that follows a failed one names only what the client has
         taken up. The coordinator may then give the rest to another member, while we still get them, and it
         accepts the commits of both. Once they are taken up, it waits for us to give them back.
         """
-        if self._classic:
-            return self._unplaced
-        if time.monotonic() < self._confirm_at:
-            return set()
-        found = describe(self._watch, self.group, self._subscription())
-        ours = self._share_of(found.assigned.get(self._member_id or "", set())) if found else set()
-        if not self._unplaced <= ours:
-            self._confirm_at = time.monotonic() + _CONFIRM_AGAIN_SECONDS
-        return self._unplaced & ours
+        if found := describe(self._watch, self.group, self._subscription()):
+            self._unconfirmed -= found.assigned.get(self._member_id or "", set())
+        self._confirm_at = time.monotonic() + _CONFIRM_AGAIN_SECONDS if self._unconfirmed else 0.0
 
     def _mend_gaps(self) -> None:
         """A cooperative hand-over ends when the giver joins again, which starts a second rebalance.
@@ -240,14 +243,16 @@ class KafkaConsumer(KafkaReader):
         self._share.update(partitions)
         self._astray.update(self._positions)
         self._unplaced.update(partitions)
+        if not self._classic:
+            self._unconfirmed.update(partitions)
         try:
-            self._place(partitions if self._classic else [])
+            self._place(partitions)
         except BaseException as error:  # Raised from here, it would cost the records of this call.
             self._failure = error
         # Only where we have read before can records from an earlier position be on their way.
         self._astray -= set(partitions) - self._ever_read
         self._ever_read.update(partitions)
-        starts = located({partition: self._positions.get(partition, OFFSET_END) for partition in partitions})
+        starts = located({partition: self._positions.get(partition, _UNPLACED) for partition in partitions})
         (self._client.assign if self._eager else self._client.incremental_assign)(starts)
 
     def _place(self, partitions: Sequence[Partition]) -> None:
@@ -279,13 +284,13 @@ class KafkaConsumer(KafkaReader):
             self._client.resume(named(halted))  # Or the pause would still hold when they come back.
         for partition in going:
             self._positions.pop(partition, None)
-        for partitions in (self._paused, self._halted, self._stopped, self._unplaced):
+        for partitions in (self._paused, self._halted, self._stopped, self._unplaced, self._unconfirmed):
             partitions -= going
         self._unreported = [partition for partition in self._unreported if partition not in going]
         self._astray = set(self._positions)
 
     def _restart(self, partition: Partition) -> None:
         if self._eager:
-            self._client.assign(located({**dict.fromkeys(self._unplaced, OFFSET_END), **self._positions}))
+            self._client.assign(located({**dict.fromkeys(self._unplaced, _UNPLACED), **self._positions}))
         else:
             super()._restart(partition)
