@@ -190,4 +190,4 @@ def test_a_member_that_is_slow_to_take_its_partitions_cannot_commit_those_that_w
         slow.on_revoke = lambda going: None
         producer.reset()
         producer.commit(slow.consumer, slow.checkpoints())
-        assert direct.broker.committed(unique, partitions).keys() == slow.next.keys()
+        wait_until(lambda: direct.broker.committed(unique, partitions).keys() == slow.next.keys())
