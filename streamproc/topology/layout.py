@@ -20,6 +20,7 @@ END_TIMES: Final = "end_times"  # By topic, for those with `end=`, in epoch mill
 HOLD: Final = "hold"  # Of a node that holds keys: "alone", or "beside state" if it has state of its own.
 
 WINDOWED: Final = ("aggregate", "join")
+WINDOWED_OR_PARQUET: Final = (*WINDOWED, "parquet")
 PARQUET_SHAPE: Final = "a writer of Parquet files"  # Each file has its own window and schema.
 
 # Each can use the state of those before it.
@@ -75,7 +76,7 @@ class NodeLayout:
     @property
     def keeps_time(self) -> bool:
         """Whether it has a watermark of its own, and so something that a flush may bring out."""
-        return self.kind in (*WINDOWED, "parquet") or TIMED in self.details
+        return self.kind in WINDOWED_OR_PARQUET or TIMED in self.details
 
     @property
     def holds(self) -> bool:

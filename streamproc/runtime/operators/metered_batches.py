@@ -44,7 +44,7 @@ class MeteredBatchPipeline(BatchPipeline):
         if is_whole or job.abandoned or any(each.error for each in job.continuations):
             undo_unless_whole(job.continuations, progress.fused)
         else:
-            _hold_together(job, progress)
+            _keep_together(job, progress)
 
     async def call_for_all(
         self, job: Attempt, step: Step, continuations: list[Continuation], progress: Progress
@@ -71,7 +71,7 @@ class MeteredBatchPipeline(BatchPipeline):
                 continuation.answers = continuation.answers._replace(spared=0)  # The call was made.
 
 
-def _hold_together(job: Attempt, progress: Progress) -> None:
+def _keep_together(job: Attempt, progress: Progress) -> None:
     """Those that are through wait too, and are finished again."""
     halves = {each: each.item.half for each in job.continuations if each.item.half}
     party = Party({each: each.step for each in progress.fused}, halves)

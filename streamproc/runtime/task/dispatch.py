@@ -23,7 +23,7 @@ from streamproc.runtime.task.parking import Course, Parking
 from streamproc.runtime.task.renewal import Renewal
 from streamproc.runtime.task.schedule import Schedule
 from streamproc.runtime.task.supervisor import Supervisor
-from streamproc.topology.layout import WINDOWED
+from streamproc.topology.layout import WINDOWED_OR_PARQUET
 
 BATCH_RECORDS: Final = 2000
 # Jobs queued for each slot, so that no slot idles while the loop commits.
@@ -207,7 +207,7 @@ class Dispatcher:
                 self._fail_unrun(item, partition.refused.pop(item.offset), "write", now)
             elif fast and course is not Course.AWAITED and self._suits_a_batch(partition, message):
                 break
-            elif fast and partition.key_queues.queues and self._node.kind in (*WINDOWED, "parquet"):
+            elif fast and partition.key_queues.queues and self._node.kind in WINDOWED_OR_PARQUET:
                 partition.stalled = True  # It could only queue, and then all after it would run one by one.
                 break
             elif schedule.enter(item, now):
