@@ -37,6 +37,7 @@ INTERNAL = {
     "Resource": {"open"},
     "Aligned": {"last_end", "next_end", "open_ends", "size_ms", "slide_ms"},
     "Session": {"gap_ms", "last_end", "next_end"},
+    "Within": {"after_ms", "before_ms"},
 }
 # Users are given these, and never make one.
 GIVEN = {"Context", "Stream", "Resource", "DeadLetter", "Failure", "SourceContext"}

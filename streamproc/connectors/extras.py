@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 
 def missing_extra(spec: object) -> str | None:
-    """What to install, if the spec has `needs_extra = (module, extra)` and that module is not there."""
-    if not (needed := getattr(spec, "needs_extra", None)):
+    """What to install, if the spec has `_needs_extra = (module, extra)` and that module is not there."""
+    if not (needed := getattr(spec, "_needs_extra", None)):
         return None
     module, extra = needed
     try:

@@ -99,7 +99,7 @@ class Files:
         spelling = Spelling(decimal, day_first, two_digit_years_from, frozenset({"", *missing}))
         self._layout = Layout(format, encoding, delimiter, header_line, quoted, key, spelling, reread_changed)
         if format_of(Path(self.pattern), self._layout) == "parquet":
-            self.needs_extra = ("pyarrow", "parquet")
+            self._needs_extra = ("pyarrow", "parquet")
 
     def __repr__(self) -> str:
         return f"Files({self.pattern!r})"

@@ -35,25 +35,15 @@ class Metric(_Definition, Enum):
     WAITING = "streamproc.waiting_retry", "gauge", "{item}", "Items that wait for another attempt."
     SUSPECTS = "streamproc.suspects", "gauge", "{item}", "Items out of retries, and not yet known to be bad."
     HELD_KEYS = "streamproc.held_keys", "gauge", "{key}", "Keys that wait for a dead letter to be resolved."
-    PARKED = (
-        "streamproc.parked",
-        "gauge",
-        "{item}",
-        "Items that wait on disk for an earlier one of their key.",
-    )
+    PARKED = "streamproc.parked", "gauge", "{item}", "Items that wait on disk behind one of their key."
     MOST_PARKED = "streamproc.parked.max", "gauge", "{item}", "The most that are parked behind one key."
     BLOCKED = "streamproc.blocked", "gauge", "", "1 while the node can start nothing, for any reason."
     BREAKER_STATE = "streamproc.breaker.state", "gauge", "", "1 for the state that the node's breaker is in."
     LIMIT_WAITING = "streamproc.rate_limit.waiting", "gauge", "", "1 for the limit that the node waits for."
     WATERMARK = "streamproc.watermark", "gauge", "s", "The node's watermark, as Unix time."
     RESTORE = "streamproc.restore.progress", "gauge", "ratio", "How much state is restored, from 0 to 1."
-    FILES = "streamproc.files.published", "counter", "{file}", "Parquet files that have reached the store."
-    FILES_WAITING = (
-        "streamproc.files.waiting",
-        "gauge",
-        "{file}",
-        "Closed Parquet files not yet in the store.",
-    )
+    FILES = "streamproc.parquet.files", "counter", "{file}", "Parquet files that have reached the store."
+    FILES_WAITING = "streamproc.parquet.files.waiting", "gauge", "{file}", "Closed, and not yet in the store."
     HALTED = "streamproc.halted", "gauge", "", "1 while an error limit has halted the topology."
     MEMORY = "streamproc.memory", "gauge", "By", "The worker's resident memory."
     DISK_FREE = "streamproc.disk.free", "gauge", "By", "Free space on the fullest disk that it writes to."

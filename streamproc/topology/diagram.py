@@ -45,7 +45,7 @@ def diagram_of(layout: Layout) -> Diagram:
     for node in layout.nodes:
         box = nodes[node.name]
         inputs = [Box(topic, TOPIC) for topic in node.user_topics]
-        tables = [Box(node.details["table"], TOPIC)] if "table" in node.details else []
+        tables = [Box(node.table_topic, TOPIC)] if node.table_topic else []
         boxes += [*inputs, *tables, box]
         arrows += [Arrow(topic, box, "table") for topic in tables]
         arrows += [Arrow(topic, box, MAIN) for topic in inputs]

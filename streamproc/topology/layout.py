@@ -11,6 +11,7 @@ CHAINED_TO: Final = "chained_to"
 KEEPS_HOP: Final = "keeps_hop"
 # Of steps with state that go by event time: "ttl", "timers" or "order". Each allows the ones before it.
 TIMED: Final = "timed"
+TABLE: Final = "table"  # The topic that a look-up reads.
 TABLE_JOIN: Final = "table_join"  # Which of a table join's nodes it is.
 GENERATION: Final = "generation"  # Of the topics of a node whose state has been moved.
 PLACES_FOR: Final = "places_for"  # That node, in the one which the move has put before it.
@@ -72,6 +73,11 @@ class NodeLayout:
     def chained_to(self) -> str | None:
         """The head of the chain in which it is a stage."""
         return self.details.get(CHAINED_TO)
+
+    @property
+    def table_topic(self) -> str | None:
+        """Of a look-up."""
+        return self.details.get(TABLE)
 
     @property
     def keeps_time(self) -> bool:
@@ -152,7 +158,7 @@ class Layout:
     @property
     def input_topics(self) -> list[str]:
         """The users' topics that it reads, look-ups' tables too."""
-        tables = {node.details["table"] for node in self.nodes if "table" in node.details}
+        tables = {node.table_topic for node in self.nodes if node.table_topic}
         return sorted(tables.union(*(node.user_topics for node in self.nodes)))
 
     def node(self, name: str) -> NodeLayout:

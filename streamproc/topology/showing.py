@@ -11,7 +11,7 @@ from streamproc.model.text import inert, shorten
 from streamproc.topology.checks import in_order
 from streamproc.topology.diagram import TOPIC, Box, diagram_of
 from streamproc.topology.graph import BRANCH, ERRORS, LATE, MAIN, Graph, Node, Port, UserTopic
-from streamproc.topology.layout import Layout, NodeLayout
+from streamproc.topology.layout import TABLE, Layout, NodeLayout
 from streamproc.topology.svg import svg
 
 _MOST_LISTED: Final = 12
@@ -37,7 +37,7 @@ class ShownNode:
 def topology_text(graph: Graph) -> str:
     origins = [each.origin for node in graph.nodes for each in node.inputs]
     read = [origin.name for origin in origins if isinstance(origin, UserTopic)]
-    read += [node.details["table"] for node in graph.nodes if "table" in node.details]
+    read += [node.details[TABLE] for node in graph.nodes if TABLE in node.details]
     parts = {
         "nodes": [f"{node.name} ({node.kind})" for node in graph.nodes],
         "reads": read,
@@ -111,5 +111,5 @@ def _sketch_of(graph: Graph, node: Node) -> NodeLayout:
             if isinstance(output.origin, Port) and output.origin.node == node.name
         ],
         dead_letter_topic=None,
-        details={"table": str(node.details["table"])} if "table" in node.details else {},
+        details={TABLE: str(node.details[TABLE])} if TABLE in node.details else {},
     )

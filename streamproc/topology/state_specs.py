@@ -85,7 +85,7 @@ class LookupSpec:
 
 @dataclass(frozen=True)
 class ParquetSpec:
-    needs_extra: ClassVar[tuple[str, str]] = ("pyarrow", "parquet")
+    _needs_extra: ClassVar[tuple[str, str]] = ("pyarrow", "parquet")
 
     location: str = field(repr=False)  # An absolute path, a URI that may hold keys, or one in `filesystem`.
     filesystem: Any

@@ -13,7 +13,7 @@ from streamproc.model.errors import DefinitionError, describe
 from streamproc.resilience import checks
 from streamproc.topology.graph import LATE, Graph, Input, Kind, Node, Port, Timing, UserTopic
 from streamproc.topology.joins import join_logic
-from streamproc.topology.layout import WINDOWED
+from streamproc.topology.layout import TABLE, WINDOWED
 from streamproc.topology.options import TRANSFORM_ONLY, NodeKeywords
 from streamproc.topology.state_specs import (
     SIDES,
@@ -204,7 +204,7 @@ class StatefulMethods:
             _check_function(key, "key", ("item",), optional=True)
             spec = LookupSpec(table, key, _declared(parameter_type(key), self._value_type), how == "left")
         source = Input(self._origin, self._value_type)
-        node = Node(name, "lookup", [source], options, spec=spec, details={"table": table.topic})
+        node = Node(name, "lookup", [source], options, spec=spec, details={TABLE: table.topic})
         return self._stream(self._graph.add(node), Joined[Any, Any])
 
     def late(self) -> "Stream[Any]":

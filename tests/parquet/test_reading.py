@@ -132,5 +132,5 @@ def test_long_rows_of_one_large_row_group_are_not_all_in_memory(tmp_path):
 
 
 def test_only_a_pattern_for_parquet_needs_the_extra():
-    assert Files("a/*.parquet").needs_extra == Files("a/*", format="parquet").needs_extra
-    assert not hasattr(Files("a/*.csv"), "needs_extra")
+    assert Files("a/*.parquet")._needs_extra == Files("a/*", format="parquet")._needs_extra
+    assert not hasattr(Files("a/*.csv"), "_needs_extra")

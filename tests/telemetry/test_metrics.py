@@ -67,7 +67,7 @@ def port(site):
     site.start(site.write(TOPOLOGY), "--http", port)
     wait_for_status(port, "/readyz", 200)
     wait_until(lambda: metric(port, "streamproc_items_total") == 302, 90, "all items")
-    wait_until(lambda: metric(port, "streamproc_files_published_total") == 1, 60, "the file")
+    wait_until(lambda: metric(port, "streamproc_parquet_files_total") == 1, 60, "the file")
     wait_until(lambda: metric(port, "streamproc_blocked", node="call"), 60, "the breaker")
     wait_until(lambda: metric(port, "streamproc_watermark_seconds", node="sum") == 99, 60, "the watermark")
     return port

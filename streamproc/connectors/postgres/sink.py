@@ -16,7 +16,7 @@ class Postgres:
     A number or a time with more decimal places than its column keeps is refused, unless `allow_rounding`.
     """
 
-    needs_extra = ("psycopg", "postgres")
+    _needs_extra = ("psycopg", "postgres")
 
     def __init__(
         self,

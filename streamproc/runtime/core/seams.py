@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, Protocol
 
+from streamproc.broker.interface import Fetched
 from streamproc.model.envelope import Envelope, is_watermark
 from streamproc.model.records import Message
 from streamproc.runtime.core.items import Continuation, Item, Result, Write
@@ -36,6 +37,10 @@ class CommitHook:
 
     def dropped(self, partition: PartitionState, *, clean: bool) -> None:
         """The partition is gone. If `clean`, all that has settled in it is committed."""
+
+    def fetched(self, partition: PartitionState, fetched: Fetched) -> Fetched:
+        """A poll has brought these records. Returns those that the partition is to receive."""
+        return fetched
 
     def ready(self, partition: PartitionState) -> bool:
         """Whether the partition's items may start. The dispatcher asks before it takes any."""

@@ -132,7 +132,7 @@ def _shared_topics(plan: Plan) -> set[str]:
     for node in plan.nodes.values():
         layout = node.layout
         writers.update(edge.topic for edges in node.edges.values() for edge in edges)
-        writers.update([*layout.user_topics, layout.details.get("table"), layout.dead_letter_topic])
+        writers.update([*layout.user_topics, layout.table_topic, layout.dead_letter_topic])
     return {topic for topic, number in writers.items() if topic and number > 1}
 
 

@@ -153,8 +153,8 @@ class Collector:
     def _collect_batch(self, batch: RecordBatch, now: float) -> None:
         self._harvest(batch, now)
         if continuation := batch.failure:
-            if batch.passed:
-                self._pass_by(batch, continuation.item.offset)
+            if self._parking:
+                self._parking.pass_by(batch, continuation.item.offset)
             continuation.item.continuation = continuation
             self._schedule.enter(continuation.item, now)
             batch.partition.consume(1)
@@ -175,8 +175,8 @@ class Collector:
         else:
             self._take(partition, batch.ways[start:stop], batch.results[start:stop])
         batch.harvested = stop
-        if batch.passed:
-            self._pass_by(batch, batch.messages[stop - 1].offset())
+        if self._parking:
+            self._parking.pass_by(batch, batch.messages[stop - 1].offset())
         partition.settle_backlog(batch.messages[start:stop])
         self._supervisor.delivered(partition.counts[Outcome.PROCESSED] - before)
         self._gate.harvested(batch, start, stop, now)
@@ -185,16 +185,6 @@ class Collector:
         if feeder:
             for message, result in zip(batch.messages[start:stop], results, strict=True):
                 feeder(partition, message, result)
-
-    def _pass_by(self, batch: RecordBatch, offset: int) -> None:
-        """The checkpoint is about to reach that offset, so the held keys' records before it are parked."""
-        assert self._parking and batch.passed
-        passed = []
-        while batch.passed and batch.passed[0].offset() < offset:
-            passed.append(batch.passed.popleft())
-        if passed:
-            self._parking.set_aside(batch.partition, passed)
-            batch.partition.settle_backlog(passed)
 
     def _take(self, partition: PartitionState, ways: list[Way | None], results: list[Any]) -> None:
         """Few ways are taken by many items, so those are counted by the way."""

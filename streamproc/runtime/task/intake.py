@@ -1,18 +1,11 @@
-"""Polling, and backpressure: a partition that holds too much is paused until it has worked off half.
+"""Polling, and backpressure: a partition that holds too much is paused until it has worked off half."""
 
-One that has reached its topic's `end=` is paused for good.
-"""
-
-from collections.abc import Mapping
 from typing import Final
 
-from streamproc.broker.interface import Fetched, OffsetOutOfRange
-from streamproc.metadata.extra import ENDED, STARTING
+from streamproc.broker.interface import OffsetOutOfRange
 from streamproc.runtime.core.context import NodeContext, TaskState
-from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.task.dispatch import BATCH_RECORDS
 from streamproc.runtime.task.group_member import GroupMember
-from streamproc.topology.layout import END_TIMES
 
 # A pause throws away what the client has fetched ahead. So a node that keeps up is never paused: it
 # polls for a full batch only when it is short of work, and otherwise just enough to stay in its group.
@@ -28,7 +21,6 @@ class Intake:
         self._node = node
         self._task = task
         self._member = member
-        self._end_times: Mapping[str, int] = node.layout.details.get(END_TIMES, {})
         self._polled_at = 0.0
         self._record_bytes = node.plan.max_buffer_bytes // 64  # As last seen. At first, assume large ones.
         self.fetches = 0
@@ -55,10 +47,8 @@ class Intake:
             self.fetches, self.fetched_at = self.fetches + 1, self._polled_at
             if (partition := self._task.partitions.get(fetched.partition)) is None:
                 continue
-            if self._end_times:
-                fetched = self._up_to_the_end(partition, fetched)
-            if STARTING in partition.extra:
-                fetched = _from_the_start(partition, fetched)
+            for hook in self._task.hooks:
+                fetched = hook.fetched(partition, fetched)
             before = partition.bytes
             if gone := partition.receive(fetched):
                 self._node.log.warning(
@@ -68,21 +58,6 @@ class Intake:
             if fetched.messages:
                 self._record_bytes = (partition.bytes - before) // len(fetched.messages)
         return None
-
-    def _up_to_the_end(self, partition: PartitionState, fetched: Fetched) -> Fetched:
-        """The checkpoint stops at that record, so whoever reads the partition next meets it again."""
-        if (end := self._end_times.get(partition.id.topic)) is None:
-            return fetched
-        for place, message in enumerate(fetched.messages):
-            # What the checkpoint has in hand is finished, even if `end` has been moved to before it.
-            if message.timestamp()[1] >= end and not partition.window.is_inherited(message.offset()):
-                partition.save(ENDED, [end, message.offset()])
-                partition.paused = partition.ended = True
-                self._member.consumer.pause([partition.id])
-                return Fetched(partition.id, fetched.messages[:place], message.offset(), caught_up=True)
-        if fetched.end > partition.extra.get(ENDED, (end, fetched.end))[1]:
-            partition.save(ENDED, None)
-        return fetched
 
     def _pause_or_resume(self) -> None:
         partitions = [each for each in self._task.partitions.values() if not each.ended]
@@ -98,16 +73,3 @@ class Intake:
             elif fill <= 0.5 and partition.paused:
                 partition.paused = False
                 self._member.consumer.resume([partition.id])
-
-
-def _from_the_start(partition: PartitionState, fetched: Fetched) -> Fetched:
-    """Leaves out all before the first record stamped at or after `start=`, which is what `end=` takes."""
-    time, latest = partition.extra[STARTING]
-    if partition.window.offset >= latest:  # Until then, a restart would read those records again.
-        partition.save(STARTING, None)
-        return fetched
-    for place, message in enumerate(fetched.messages):
-        if message.offset() >= latest or message.timestamp()[1] >= time:
-            partition.save(STARTING, [time, min(latest, message.offset())])
-            return Fetched(partition.id, fetched.messages[place:], fetched.end, fetched.caught_up)
-    return Fetched(partition.id, [], fetched.end, fetched.caught_up)

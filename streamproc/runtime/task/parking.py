@@ -15,6 +15,7 @@ from streamproc.model.identity import Due, Released, first_appearance, item_name
 from streamproc.model.records import Message
 from streamproc.runtime.core.context import NodeContext, TaskState
 from streamproc.runtime.core.items import NO_ENVELOPE, Item, Status
+from streamproc.runtime.core.jobs import RecordBatch
 from streamproc.runtime.core.partition import PartitionState
 from streamproc.runtime.core.seams import BATCH_BYTES
 from streamproc.runtime.state.hold.ledger import Ledger
@@ -73,6 +74,15 @@ class Parking:
             else:
                 break
         return running, passed
+
+    def pass_by(self, batch: RecordBatch, offset: int) -> None:
+        """The checkpoint is about to reach that offset, so the held keys' records before it are parked."""
+        passed = []
+        while batch.passed and batch.passed[0].offset() < offset:
+            passed.append(batch.passed.popleft())
+        if passed:
+            self.set_aside(batch.partition, passed)
+            batch.partition.settle_backlog(passed)
 
     def set_aside(self, partition: PartitionState, messages: Iterable[Message]) -> None:
         """These settle in the same `run_once`, uncounted."""

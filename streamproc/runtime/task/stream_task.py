@@ -14,6 +14,7 @@ from streamproc.runtime.task.chains.chain import Chain
 from streamproc.runtime.task.group_member import GroupMember
 from streamproc.runtime.task.hooks.commit_health import CommitHealth
 from streamproc.runtime.task.hooks.counts import CommittedCounts
+from streamproc.runtime.task.hooks.input_bounds import InputBounds
 from streamproc.runtime.task.hooks.input_growth import InputGrowth
 from streamproc.runtime.task.hooks.oversized import OversizedItems
 from streamproc.runtime.task.hooks.topic_watch import TopicWatch
@@ -56,7 +57,8 @@ class StreamTask(Processor):
         node, state, oversized = self.node, self.state, OversizedItems(self.node, self.state)
         self._counts = CommittedCounts()
         self._health = CommitHealth(node, state)
-        self._own_hooks: list[CommitHook] = [self._counts, oversized, self._health]
+        bounds = InputBounds(node, lambda partition: self.member.consumer.pause([partition.id]))
+        self._own_hooks: list[CommitHook] = [self._counts, oversized, self._health, bounds]
         if node.services.has_topic_ids:
             self._own_hooks.append(TopicWatch(node, state, lambda id: self.member.start_over(id)))
         self._growth = InputGrowth(node, state) if node.layout.stateful else None

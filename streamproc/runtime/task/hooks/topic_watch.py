@@ -29,7 +29,7 @@ class TopicWatch(CommitHook):
         self._node = node
         self._task = task
         self._start_over = start_over
-        self._table: str | None = node.layout.details.get("table")
+        self._table = node.layout.table_topic
         self._thread = SideThread(f"{node.name}-topics", task.wake.set)
         self._answer: Future[Mapping[str, str]] | None = None
         self._asked_for: list[PartitionState] = []

@@ -1,16 +1,16 @@
-"""Runs a topology in memory on a fake clock, with the engine that runs it on Kafka."""
+"""The engine's tasks, run in turns on the caller's thread until nothing is left to do."""
 
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 from streamproc.app import Topology
 from streamproc.broker.interface import TopicSpec
 from streamproc.broker.sqlite import SqliteBroker
-from streamproc.connectors.codecs import JSON, Codec, TextCodec
+from streamproc.connectors.codecs import JSON
 from streamproc.fleet import open_fleet
 from streamproc.metadata import control
 from streamproc.metadata.counts import read_counts
@@ -23,33 +23,21 @@ from streamproc.model.clock import Duration, SystemClock, seconds
 from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.model.identity import stored_ordinal
-from streamproc.model.records import CARRIED, Message, Outcome, Record, Row
+from streamproc.model.records import CARRIED, Outcome, Record, Row
 from streamproc.ops.state_entries import StateReader
-from streamproc.runtime.core.outputs import encode_headers, encode_timestamp
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
-from streamproc.runtime.core.taps import Taps, records_of
+from streamproc.runtime.core.taps import Taps
 from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.task.stream_task import StreamTask
 from streamproc.runtime.worker.startup import chosen_nodes, prepare
-from streamproc.topology.graph import ERRORS, Graph, UserTopic
+from streamproc.testing.clock import FakeClock
+from streamproc.testing.topics import Topics
+from streamproc.topology.graph import Graph
 from streamproc.topology.layout import START_GROUPS
-from streamproc.topology.node_plan import Edge, NodePlan
-from streamproc.topology.plan import Plan, make_plan, topic_codecs
-from streamproc.topology.state_specs import LookupSpec, Table
+from streamproc.topology.node_plan import NodePlan
+from streamproc.topology.plan import Plan, make_plan
 from streamproc.topology.streams import Stream
-
-__all__ = ["Driver", "FakeClock"]
-
-
-class FakeClock:
-    """Stands still until it is moved."""
-
-    def __init__(self, start: float = 0.0) -> None:
-        self.time = start
-
-    def now(self) -> float:
-        return self.time
 
 
 class _Task(StreamTask):
@@ -100,8 +88,7 @@ class Driver:
 
     def send(self, topic: str, *values: Any, key: Any = None) -> None:
         """Write values or `Record`s to an input topic. Bytes go as they are."""
-        codecs = self._input_codecs(topic)
-        self._producer.write(topic, [self._row(value, key, *codecs) for value in values])
+        self._producer.write(topic, self._topics.rows(topic, values, key))
         self._producer.commit()
         self._settle()
 
@@ -135,19 +122,7 @@ class Driver:
 
     def read(self, topic: str | Stream[Any]) -> list[Record[Any]]:
         """All that a topic holds, decoded, partition by partition. Or all that a stream has carried."""
-        if not isinstance(topic, str):
-            edge = self._edge_of(topic)
-            return list(records_of(edge, self._messages(edge.topic))) if edge else []
-        codec, key_codec = self._codecs(topic)
-        return [
-            Record(
-                None if (value := message.value()) is None else codec.decode(value),
-                key=None if (key := message.key()) is None else key_codec.decode(key),
-                headers=message.headers() or [],
-                timestamp=message.timestamp()[1] / 1000,
-            )
-            for message in self._messages(topic)
-        ]
+        return self._topics.read(topic)
 
     def state(self, node: str, key: Any) -> Any:
         """A copy of what the node holds for a key: its `ctx.state`, or by `(start, end)` its open windows."""
@@ -160,7 +135,7 @@ class Driver:
     def dead_letters(self, node: str) -> list[DeadLetter]:
         layout = self._plan.layout.node(node)
         topic = layout.dead_letter_topic
-        letters = map(DeadLetter.from_message, self._messages(topic) if topic else ())
+        letters = map(DeadLetter.from_message, self._topics.messages(topic) if topic else ())
         return [letter for letter in letters if letter and letter.node == layout.stored_name]
 
     def retry(self, letter: DeadLetter, *, value: Any = CARRIED) -> None:
@@ -257,6 +232,7 @@ class Driver:
 
     def _load(self, graph: Graph, taps: Taps) -> None:
         self._graph, self._taps, self._plan = graph, taps, taps.plan
+        self._topics = Topics(graph, taps, self._broker, self.clock)
         inputs = self._plan.layout.input_topics
         self._broker.create_topics([TopicSpec(topic, self._partitions, None, {}) for topic in inputs])
         self._broker.create_topics(taps.topics)
@@ -328,75 +304,6 @@ class Driver:
         self._tasks.remove(task)
         task.drain(time.monotonic())
         task.close(time.monotonic() + self._patience)
-
-    def _edge_of(self, stream: object) -> Edge | None:
-        """`None` for an error hop that is not enabled."""
-        if not isinstance(stream, Stream):
-            raise DefinitionError(
-                f"read takes a topic's name or a stream, such as a route's branch or errors(), not {stream!r}"
-            )
-        if stream._graph is not self._graph:
-            raise DefinitionError(f"{stream!r} is not of the Topology object that this driver runs")
-        if isinstance(origin := stream._origin, UserTopic):
-            self._codecs(origin.name)
-            inlets = (inlet for node in self._plan.nodes.values() for inlet in node.inlets.values())
-            found = ((each.codec, each.key_codec) for each in inlets if each.user_topic is origin)
-            declared = topic_codecs(self._graph, origin.name, origin.codec, origin.key_codec)
-            return Edge(origin.name, *next(found, declared))
-        if origin in self._taps.edges:
-            return self._taps.edges[origin]
-        if origin.name == ERRORS and not self._graph.node(origin.node).error_fields:
-            return None
-        raise DefinitionError(f"{stream!r} was added after the driver was made; add it before")
-
-    def _input_codecs(self, topic: str) -> tuple[Codec, Codec]:
-        """What a table names comes first: a node that reads its topic too may only have the defaults."""
-        codec, key_codec = self._codecs(topic)
-        if table := self._table(topic):
-            own = topic_codecs(self._graph, topic, table.codec, table.key_codec)
-            return own[0] if table.codec else codec, own[1] if table.key_codec else key_codec
-        return codec, key_codec
-
-    def _table(self, topic: str) -> Table | None:
-        specs = (node.node.spec for node in self._plan.nodes.values())
-        tables = (spec.table for spec in specs if isinstance(spec, LookupSpec))
-        return next((table for table in tables if table.topic == topic), None)
-
-    def _codecs(self, topic: str) -> tuple[Codec, Codec]:
-        for node in self._plan.nodes.values():
-            edges = (edge for edges in node.edges.values() for edge in edges)
-            for each in (*node.inlets.values(), *edges):
-                if each.topic == topic:  # type: ignore[attr-defined]
-                    return each.codec, each.key_codec  # type: ignore[attr-defined]
-        if table := self._table(topic):
-            return topic_codecs(self._graph, topic, table.codec, table.key_codec)
-        if not self._broker.partition_counts([topic]):
-            raise DefinitionError(f'topology "{self._plan.layout.name}" neither reads nor writes "{topic}"')
-        return JSON, TextCodec()
-
-    def _row(self, value: Any, key: Any, codec: Codec, key_codec: Codec) -> Row:
-        headers, timestamp, tombstone = None, encode_timestamp(self.clock.time), False
-        if isinstance(value, Record):
-            key = key if value.key is CARRIED else value.key
-            headers = None if value.headers is CARRIED else encode_headers(value.headers)
-            timestamp = timestamp if value.timestamp is CARRIED else encode_timestamp(value.timestamp)
-            value, tombstone = value.value, value.value is None
-        data = value if tombstone or isinstance(value, bytes) else codec.encode(value)
-        return (
-            data,
-            key if key is None or isinstance(key, bytes) else key_codec.encode(key),
-            timestamp,
-            headers,
-        )
-
-    def _messages(self, topic: str) -> list[Message]:
-        messages: list[Message] = []
-        partitions = partitions_of([topic], self._broker.partition_counts([topic]))
-        for partition, start in self._broker.offsets(partitions, "earliest").items():
-            with closing(self._broker.reader({partition: start})) as reader:
-                while batches := reader.poll(10_000, 0):
-                    messages += batches[0].messages
-        return messages
 
 
 def _on_clock(plan: Plan, clock: FakeClock) -> Plan:
