@@ -9,9 +9,10 @@ consumer protocol. There, and beside workers of the first release, it subscribes
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final
 
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from streamproc.broker.interface import Fetched, Listener
 from streamproc.broker.kafka.config import Settings
@@ -24,6 +25,7 @@ from streamproc.model.records import Partition
 
 _STRATEGY: Final = "partition.assignment.strategy"
 _RETRY_SECONDS: Final = 0.1
+_LOOK_UP_SECONDS: Final = 1
 
 
 class TogetherConsumer(KafkaConsumer):
@@ -63,9 +65,15 @@ class TogetherConsumer(KafkaConsumer):
         return len(self._topics) > 1 and not (self._member_id or "").startswith(f"{self._id_prefix}-")
 
     def _on_assign(self, client: object, places: list[TopicPartition]) -> None:
-        if not self._is_retired(client):
-            self._rebalanced = self._negotiates
+        if self._is_retired(client):
+            return
+        self._rebalanced, is_first = self._negotiates, not self._share
         super()._on_assign(client, places)
+        if self._sticky and is_first and self._share:
+            # Without a subscription, librdkafka would take a second to ask who leads their partitions.
+            with suppress(KafkaException):
+                for topic in self._topics[:-1]:
+                    self._client.list_topics(topic, _LOOK_UP_SECONDS)
 
     def _on_event(self, partition: Partition, error: KafkaError) -> None:
         if not self._negotiates or error.code() != KafkaError.INCONSISTENT_GROUP_PROTOCOL:
