@@ -67,3 +67,13 @@ TRIPPED = BreakerSettings(name="tripped", consecutive_failures=1, open_duration=
 SPENT = RateLimitSettings(name="spent", calls=1, per=CENTURIES, burst=1)
 STOPPED = RateLimitSettings(name="stopped", calls=1, per=1, burst=1)
 ERROR_COUNT = {"since": 0, "window": None, "buckets": [[0, 40, 2]]}
+
+WITNESSED = BreakerSettings(name="witnessed", consecutive_failures=1, open_duration=1)
+STEPS = {"shop.charge/0/charge": 1_700_000_000_123, "shop.charge/1/refund": 1_700_000_000_456}
+LATER_CHECKPOINT = Checkpoint(
+    offset=7,
+    unsettled=[],
+    counts=CHECKPOINT.counts,
+    suspicion=Suspicion(starts=2, lives=("0a1b2c3d", "4e5f6a7b"), started_at=1_700_000_000),
+    topic_id="q1Sh-9_ISia_zwGINzRvyQ",
+)

@@ -12,6 +12,7 @@ import pytest
 
 from streamproc.console.sessions import Sessions
 from streamproc.fleet import open_fleet
+from streamproc.progress import checkpoint
 from tests.formats import samples
 from tests.formats.added import bank
 from tests.formats.test_going_on import (
@@ -122,3 +123,13 @@ def test_a_sign_in_lasts(fixtures, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     assert [Sessions(tmp_path).is_open(each) for each in ("a cookie", "another")] == [True, False]
+
+
+def test_redis_keeps_each_steps_last_success(stored_redis, private_redis):
+    with closing(open_fleet(private_redis.url, None)) as fleet:
+        assert fleet.store.breakers()["witnessed"].steps == samples.STEPS
+
+
+def test_a_checkpoint_comes_back_with_its_topic_and_its_unclean_starts(fixtures):
+    metadata = (fixtures / "checkpoint.txt").read_text()
+    assert checkpoint.decode(samples.LATER_CHECKPOINT.offset, metadata) == samples.LATER_CHECKPOINT

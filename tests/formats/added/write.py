@@ -13,7 +13,10 @@ import redis
 from streamproc import NodeFailed
 from streamproc.console.sessions import Sessions
 from streamproc.fleet import open_fleet
+from streamproc.fleet.store import BreakerReport
+from streamproc.progress import checkpoint
 from tests.formats import samples
+from tests.formats.added import logs, staging
 from tests.formats.write import (
     DATA,
     cli,
@@ -63,6 +66,13 @@ def write_redis(target):
         fleet.store.lease_tokens(samples.STOPPED, wanted=0, batch=1, oldest=0, stop_for=samples.CENTURIES)
         fleet.store.force_breaker("mended", opened=True)
         fleet.store.force_breaker("mended", opened=False)
+        quiet = dict.fromkeys(
+            ["version", "open_for", "successes", "failures", "streak", "proven", "probes"], 0
+        )
+        report = BreakerReport(
+            **quiet, changed=False, state="closed", forced=False, bid=None, steps=samples.STEPS
+        )
+        fleet.store.sync_breaker(samples.WITNESSED, report)
         dump_redis(redis.Redis.from_url(server.url, decode_responses=True), target)
 
 
@@ -71,9 +81,19 @@ def write_sessions(target):
     save(target / "sessions.json", [str(file.relative_to(DATA)) for file in DATA.glob("console/*/*")])
 
 
+def write_scenes(target):
+    scenes = load_job(Path(__file__).with_name("scenes.py"))
+    for stage in staging.ALL:
+        with in_scratch():
+            stage(scenes, target)
+            logs.dump(target / f"{stage.__name__}.jsonl")
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).absolute()
     folder.mkdir()
+    write_scenes(folder)
+    (folder / "checkpoint.txt").write_text(checkpoint.encode(samples.LATER_CHECKPOINT))
     database = Database(shared_postgres_dsn(), f"t{uuid.uuid4().hex}")
     database(f"CREATE SCHEMA {database.schema}")
     try:
