@@ -14,6 +14,7 @@ from streamproc import (
     Topology,
     batch,
 )
+from streamproc.runtime.observe.observer import SampledItems
 from streamproc.testing import Driver
 from tests.support.driving import NO_WAIT, Script, keyed, values
 from tests.telemetry.support import chain, every_item, hops, same
@@ -196,3 +197,17 @@ def test_a_sink_that_raises_costs_only_its_record(caplog):
         driver.send("in", 1, 2)
         assert (values(driver), records) == ([1, 2], [1])
     assert "the lineage sink lost a record: ZeroDivisionError" in caplog.text
+
+
+def test_sampled_items_in_a_chain_do_not_have_the_backlog_looked_through_for_each(monkeypatch):
+    looked_at, pick = [], SampledItems.pick
+
+    def counting(self, batch):
+        looked_at.append(len(batch.messages))
+        return pick(self, batch)
+
+    monkeypatch.setattr(SampledItems, "pick", counting)
+    with Driver(chain(Lineage(sample_every=50), same, same, chain=True)) as driver:
+        driver.send("in", *range(4000))
+        assert sorted(values(driver)) == list(range(4000))
+    assert 4000 <= sum(looked_at) < 10 * 4000

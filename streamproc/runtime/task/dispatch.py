@@ -26,6 +26,8 @@ from streamproc.runtime.task.supervisor import Supervisor
 from streamproc.topology.layout import WINDOWED_OR_PARQUET
 
 BATCH_RECORDS: Final = 2000
+# Each batch is looked through before it runs. So after one that an item has cut short, the next is short too.
+_SHORT_BATCH: Final = 128
 # Jobs queued for each slot, so that no slot idles while the loop commits.
 _PREFETCH: Final = 3
 _FEWEST_QUEUED: Final = 64
@@ -66,6 +68,7 @@ class Dispatcher:
         self._most_jobs = executor.slots + prefetch
         self._new: list[Job] = []  # Chosen in this round, and not yet submitted.
         self._batch_due: float | None = None
+        self._batch_length = BATCH_RECORDS
         self._rounds = 0
         self.jobs: dict[Job, None] = {}  # The batches and attempts that have not come back, oldest first.
         self.batches: list[RecordBatch] = []  # The batches among them.
@@ -121,6 +124,8 @@ class Dispatcher:
         if isinstance(job, RecordBatch):
             self.batches.remove(job)
             job.partition.key_queues.in_batch = False
+            reached = len(job.results) if job.failure else self._batch_length
+            self._batch_length = min(max(4 * reached, _SHORT_BATCH), BATCH_RECORDS)
 
     def _choose(self, now: float, stride: int | None) -> None:
         budget = _UNLIMITED if stride is None else stride
@@ -149,7 +154,7 @@ class Dispatcher:
                 and not partition.stalled
                 and not partition.key_queues.in_batch
             ):
-                budget -= self._start_batch(partition, now, min(budget, BATCH_RECORDS))
+                budget -= self._start_batch(partition, now, min(budget, self._batch_length))
 
     def _movable_partitions(self) -> list[PartitionState]:
         """Those with a backlog that may move. They take turns at being first, but input yields to timers."""
