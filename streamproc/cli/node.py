@@ -1,13 +1,9 @@
 """`streamproc node`."""
 
-import sys
-import time
-
 import click
 
 from streamproc.cli.common import Settings, open_target, with_settings, with_target
-from streamproc.cli.output import say
-from streamproc.model.errors import DefinitionError
+from streamproc.cli.output import ProgressLines, confirm, say
 from streamproc.ops import evolution
 from streamproc.ops.actions import local_operator
 from streamproc.ops.target import Target
@@ -41,10 +37,7 @@ def drop(target: Target, name: str, yes: bool) -> None:
     found = evolution.find_node(target, name)
     if not yes:
         contents = " and ".join([*evolution.holdings(target.broker, found), "its checkpoint"])
-        loss = f'node "{name}" would lose {contents}'
-        if not sys.stdin.isatty():
-            raise DefinitionError(f"{loss}; add --yes to go ahead")
-        click.confirm(f"{loss}. Drop it?", abort=True)
+        confirm(f'node "{name}" would lose {contents}', "Drop it?")
     say(evolution.drop(target, found, local_operator()))
 
 
@@ -75,22 +68,8 @@ def repartition(
             return say(f'node "{name}" has {plural(partitions, "partition")} already')
         if not yes:
             change = f'node "{name}" would go from {plural(old.width, "partition")} to {partitions}'
-            if not sys.stdin.isatty():
-                raise DefinitionError(f"{change}; add --yes to go ahead")
-            click.confirm(f"{change}. Move its state?", abort=True)
-        moved = move.run(local_operator(), Progress())
+            confirm(change, "Move its state?")
+        moved = move.run(local_operator(), ProgressLines())
     for loss in move.accepted_losses:
         say(f"warning: {loss}", err=True)
     return say(str(moved))
-
-
-class Progress:
-    """A line as each step of a move begins, and then one every two seconds."""
-
-    def __init__(self) -> None:
-        self._what, self._next_at = "", 0.0
-
-    def __call__(self, what: str, count: int) -> None:
-        if count and (what != self._what or time.monotonic() >= self._next_at):
-            self._what, self._next_at = what, time.monotonic() + 2
-            say(f"{what}: {count:,}", err=True)

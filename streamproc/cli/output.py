@@ -1,16 +1,25 @@
-"""Printing. Whatever goes through here stays text."""
+"""Printing and asking. Whatever goes through here stays text."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
 
+from streamproc.model.errors import DefinitionError
 from streamproc.ops.text import inert, json_line
 
 
 def say(text: str, *, err: bool = False) -> None:
     click.echo(inert(text, keep="\n\t"), err=err)
+
+
+def confirm(consequence: str, question: str) -> None:
+    """For a command that was not given --yes. It returns only if someone at a terminal agrees."""
+    if not sys.stdin.isatty():
+        raise DefinitionError(f"{consequence}; add --yes to go ahead")
+    click.confirm(f"{inert(consequence)}. {question}", abort=True, err=True)
 
 
 def print_json(objects: Iterable[object]) -> None:
@@ -43,6 +52,18 @@ def progress_bar(*, wanted: bool = True) -> Iterator[Callable[[float, float, str
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=None)
         yield lambda done, total, stage: bar.update(task, completed=done, total=total, description=stage)
+
+
+class ProgressLines:
+    """A line as each step of a move begins, and then one every two seconds."""
+
+    def __init__(self) -> None:
+        self._what, self._next_at = "", 0.0
+
+    def __call__(self, what: str, count: int) -> None:
+        if count and (what != self._what or time.monotonic() >= self._next_at):
+            self._what, self._next_at = what, time.monotonic() + 2
+            say(f"{what}: {count:,}", err=True)
 
 
 def _cell(value: object) -> str:

@@ -13,8 +13,7 @@ from typing import IO, cast
 import click
 
 from streamproc.cli.common import json_option, warn_if_never_run, with_target
-from streamproc.cli.node import Progress
-from streamproc.cli.output import print_json, print_table, progress_bar, say
+from streamproc.cli.output import ProgressLines, confirm, print_json, print_table, progress_bar, say
 from streamproc.connectors.reading.lines import FILE_ERRORS, unpacked
 from streamproc.metadata.holdings import remembers
 from streamproc.model.errors import DefinitionError, StreamprocError
@@ -24,7 +23,7 @@ from streamproc.ops.state.reading import NodeState
 from streamproc.ops.state.records import Row
 from streamproc.ops.state.words import facts_of, key_text, value_text
 from streamproc.ops.target import Target
-from streamproc.ops.text import inert, json_line, plural
+from streamproc.ops.text import json_line, plural
 
 _TABLE_ROWS = 100
 _node_option = click.option("--node", "name", required=True, metavar="NAME", help="A node with state.")
@@ -155,10 +154,10 @@ def import_state(
             checked.read(file, source)
         lines, keys = checked.lines, checked.keys
         contents = f"{plural(lines, 'line')} for {plural(keys, 'key')}"
-        if not dry_run and remembers(target.broker, target.layout.node(name)):
+        if not (dry_run or yes) and remembers(target.broker, target.layout.node(name)):
             loss = "the state of those keys" if merge else "all of its state (--merge keeps other keys)"
-            _confirm(f'{source} has {contents}, and node "{name}" would lose {loss}', yes=yes)
-        done = None if dry_run else move.run(by=local_operator(), on_progress=Progress())
+            confirm(f'{source} has {contents}, and node "{name}" would lose {loss}', "Import it?")
+        done = None if dry_run else move.run(by=local_operator(), on_progress=ProgressLines())
     if as_json:
         print_json([{"node": name, "lines": lines, "keys": keys, "dry_run": dry_run}])
     else:
@@ -167,13 +166,6 @@ def import_state(
             if done
             else f"{source} has {contents}, and no fault; nothing was imported"
         )
-
-
-def _confirm(loss: str, *, yes: bool) -> None:
-    if not yes:
-        if not sys.stdin.isatty():
-            raise DefinitionError(f"{loss}; add --yes to go ahead")
-        click.confirm(f"{inert(loss)}. Import it?", abort=True, err=True)
 
 
 @contextmanager
