@@ -1,20 +1,24 @@
 """`streamproc state`."""
 
-import gzip
-import os
 import sys
-import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import click
 
-from streamproc.cli.common import json_option, warn_if_never_run, with_target
+from streamproc.cli import state_files
+from streamproc.cli.common import (
+    Settings,
+    json_option,
+    open_target,
+    warn_if_never_run,
+    with_settings,
+    with_target,
+)
 from streamproc.cli.output import ProgressLines, confirm, print_json, print_table, progress_bar, say
-from streamproc.connectors.reading.lines import FILE_ERRORS, unpacked
 from streamproc.metadata.holdings import remembers
 from streamproc.model.errors import DefinitionError, StreamprocError
 from streamproc.ops.actions import local_operator
@@ -96,41 +100,49 @@ def list_keys(target: Target, name: str, limit: int | None, as_json: bool) -> No
 
 
 @state.command()
-@with_target
-@click.argument("data", required=False, metavar="[OUTPUT]", type=click.Path(dir_okay=False, allow_dash=True))
+@with_settings
+@click.argument("file")
+@click.argument("output", default="-", type=click.Path(dir_okay=False, allow_dash=True))
 @_node_option
+@click.option("--yes", is_flag=True, help="Do not ask before OUTPUT is replaced.")
 @json_option
-def export(target: Target, data: str | None, name: str, as_json: bool) -> None:
+def export(settings: Settings, file: str, output: str, name: str, yes: bool, as_json: bool) -> None:
     """Write a node's state as JSON Lines, to OUTPUT or standard output. `state import` reads them.
 
     \b
     Example:
       streamproc state export bank.py --node balance balances.jsonl
     """
-    _require_code(target)
-    warn_if_never_run(target)
-    with _reading(target, name) as node:
-        if data in (None, "-"):
+    if output != "-" and not yes and state_files.has_content(output):
+        confirm(f"{output} exists, and would lose what it holds", "Replace it?")
+    with open_target(settings, file, None) as target, _reading(target, name) as node:
+        if not target.exists(target.layout.control_topic):  # Or no lines would pass for a backup.
+            raise DefinitionError(
+                f'topology "{target.layout.name}" has never run at {target.broker.location}; '
+                "check --brokers or --data-dir"
+            )
+        if output == "-":
             _write(node.exported(), sys.stdout.buffer)
             return
-        with _replacing(Path(data)) as stored, _packed(stored, Path(data)) as file:
-            lines = _write(node.exported(), file)
+        with state_files.written(Path(output)) as stream:
+            lines = _write(node.exported(), stream)
     if as_json:
-        print_json([{"node": name, "lines": lines, "file": data}])
+        print_json([{"node": name, "lines": lines, "file": output}])
     else:
-        say(f"wrote {plural(lines, 'line')} to {data}")
+        say(f"wrote {plural(lines, 'line')} to {output}")
 
 
 @state.command("import")
-@with_target
-@click.argument("data", required=False, metavar="DATA")
+@with_settings
+@click.argument("file")
+@click.argument("data")
 @_node_option
 @click.option("--merge", is_flag=True, help="Keep the state of the keys that DATA does not name.")
 @click.option("--dry-run", is_flag=True, help="Only check DATA.")
 @click.option("--yes", is_flag=True, help="Do not ask before state is replaced.")
 @json_option
 def import_state(
-    target: Target, data: str | None, name: str, merge: bool, dry_run: bool, yes: bool, as_json: bool
+    settings: Settings, file: str, data: str, name: str, merge: bool, dry_run: bool, yes: bool, as_json: bool
 ) -> None:
     """Replace a stopped node's state by the JSON Lines in DATA, or with "-" in standard input.
 
@@ -142,16 +154,13 @@ def import_state(
     """
     from streamproc.repartition.move import Move  # It loads the engine, which the other commands can spare.
 
-    _require_code(target)
-    if data is None:
-        raise click.UsageError('name the DATA to import, or "-" for standard input')
     source = "standard input" if data == "-" else data
-    with closing(file_for(target, name)) as checked:
+    with open_target(settings, file, None) as target, closing(file_for(target, name)) as checked:
         move = Move(target, name, entries=checked.entries(), keep=checked.lacks if merge else None)
         if not dry_run:
             move.check()
-        with _opened(data) as file:
-            checked.read(file, source)
+        with state_files.opened(data) as stream:
+            checked.read(stream, source)
         lines, keys = checked.lines, checked.keys
         contents = f"{plural(lines, 'line')} for {plural(keys, 'key')}"
         if not (dry_run or yes) and remembers(target.broker, target.layout.node(name)):
@@ -165,22 +174,6 @@ def import_state(
             f"imported {contents}; {done}"
             if done
             else f"{source} has {contents}, and no fault; nothing was imported"
-        )
-
-
-@contextmanager
-def _opened(data: str) -> Iterator[IO[bytes]]:
-    try:
-        with click.open_file(data, "rb") as stored, unpacked(stored, Path(data)) as file:
-            yield file
-    except FILE_ERRORS as error:
-        raise DefinitionError(f"cannot read {data}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _require_code(target: Target) -> None:
-    if target.plan is None:
-        raise click.UsageError(
-            "this needs the node's codecs and classes, so give FILE in place of --topology"
         )
 
 
@@ -205,41 +198,3 @@ def _write(rows: Iterable[Row], file: IO[bytes]) -> int:
         count += 1
     file.flush()
     return count
-
-
-@contextmanager
-def _packed(stored: IO[bytes], path: Path) -> Iterator[IO[bytes]]:
-    """As its name says, which is what an import goes by."""
-    if path.suffix.lower() == ".gz":
-        with gzip.GzipFile(path.name, "wb", compresslevel=6, fileobj=stored) as file:
-            yield cast("IO[bytes]", file)
-    elif path.suffix.lower() == ".zip":
-        with (
-            zipfile.ZipFile(stored, "w", zipfile.ZIP_DEFLATED) as archive,
-            archive.open(path.stem, "w", force_zip64=True) as member,
-        ):
-            yield member
-    else:
-        yield stored
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """An export that was cut short must not pass for a whole one. A pipe or a device is written as it is."""
-    try:
-        if path.exists() and not path.is_file():
-            with path.open("wb") as file:
-                yield file
-            return
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise StreamprocError(f"cannot write {path}: {error.strerror}") from None

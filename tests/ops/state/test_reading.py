@@ -93,6 +93,26 @@ def test_an_export_goes_to_a_file_whole(bank, tmp_path):
     assert [json.loads(line)["value"]["sum"] for line in path.read_text().splitlines()] == [8, 3, 5, 7]
 
 
+def test_an_export_replaces_a_file_only_when_told_to(bank, tmp_path):
+    (path := tmp_path / "bank.py").write_text("mine")
+    refused = bank.command("state export", "--node", "balance", path, status=2)
+    assert ("add --yes" in refused.stderr, path.read_text()) == (True, "mine")
+    bank.command("state export", "--node", "balance", path, "--yes")
+    assert path.read_text() == bank.export("balance")
+
+
+def test_an_export_fills_an_empty_file_and_leaves_it_private(bank, tmp_path):
+    (path := tmp_path / "out").touch(0o600)
+    bank.command("state export", "--node", "balance", path)
+    assert (path.read_text(), path.stat().st_mode & 0o777) == (bank.export("balance"), 0o600)
+
+
+def test_an_export_from_where_the_topology_has_never_run_does_not_pass_for_a_backup(bank, tmp_path):
+    path, elsewhere = tmp_path / "backup.jsonl", f"--data-dir={tmp_path / 'elsewhere'}"
+    refused = bank.command("state export", "--node", "balance", path, elsewhere, status=2)
+    assert ("has never run" in refused.stderr, path.exists()) == (True, False)
+
+
 @pytest.mark.parametrize(
     ("command", "status", "said"),
     [
