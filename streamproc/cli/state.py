@@ -73,7 +73,8 @@ def get(target: Target, name: str, key: str, as_json: bool) -> None:
 @_node_option
 @click.option(
     "--limit",
-    type=click.IntRange(1),
+    type=click.IntRange(1, 10**12),
+    metavar="N",
     help=f"At most this many keys.  [default: {_TABLE_ROWS}; with --json all]",
 )
 @json_option
@@ -94,9 +95,9 @@ def list_keys(target: Target, name: str, limit: int | None, as_json: bool) -> No
         more = sum(1 for _ in keys)
     if not shown:
         return say(f'node "{name}" has no state')
-    rows = ([key_text(each), each["partition"], each["entries"], each["bytes"]] for each in shown)
-    print_table(["key", "partition", "entries", "bytes"], rows)
-    return say(f"and {more:,} more; raise --limit, or use --json") if more else None
+    rows = ([key_text(each), each["partition"], each["lines"], each["bytes"]] for each in shown)
+    print_table(["key", "partition", "lines", "bytes"], rows)
+    return say(f"and {more:,} more; raise --limit, or use --json", err=True) if more else None
 
 
 @state.command()

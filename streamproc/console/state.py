@@ -33,7 +33,7 @@ def answer(visit: Visit) -> web.Response:
     if not (asked.node and asked.key):
         raise Refused(400, "give node and key")
     rows, more = _look_up(visit, asked.node, asked.key)
-    return json_response({"entries": rows, "more": more})
+    return json_response({"lines": rows, "more": more})
 
 
 def _look_up(visit: Visit, node: str, key: str) -> tuple[list[Row], bool]:

@@ -30,8 +30,9 @@ class Episode(NamedTuple):
 
 
 def action_json(entry: Entry) -> dict[str, Any]:
-    names = "id", "time", "by", "action", "what", "count", "corrected", "total", "rate", "ids"
-    return {name: entry.get(name) for name in names} | {"outcome": outcome_of(entry)}
+    names = "id", "time", "by", "action", "what", "count", "corrected", "rate", "ids"
+    ending = {"matched": entry.get("total"), "outcome": outcome_of(entry)}
+    return {name: entry.get(name) for name in names} | ending
 
 
 class Monitor:

@@ -221,7 +221,7 @@ def test_activity_shows_a_job_that_was_cut_off(desk, page):
     with pytest.raises(ZeroDivisionError):
         resolution.run(lambda done: 1 / 0)
     newest = desk.console.get("/api/actions").json()["actions"][0]
-    assert (newest["outcome"], newest["count"], newest["total"]) == ("unfinished", 1, 3)
+    assert (newest["outcome"], newest["count"], newest["matched"]) == ("unfinished", 1, 3)
     page.goto(f"{desk.url}/activity")
     expect(page.locator("#actions tbody tr").first).to_contain_text(re.compile(r"unfinished.*1\s+of 3", re.S))
 

@@ -92,7 +92,7 @@ class NodeState:
 
         for key, partition, entries in self._all():
             if count := sum(1 for _ in self._kind.rows(key, weighed(entries))):
-                facts = {"partition": partition, "entries": count, "bytes": sizes[0]}
+                facts = {"partition": partition, "lines": count, "bytes": sizes[0]}
                 yield self._kind.keys.fields("key", key) | facts
 
     def exported(self) -> Iterator[Row]:

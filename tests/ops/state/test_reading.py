@@ -80,10 +80,10 @@ def test_a_key_looks_the_same_without_the_code(bank, node):
 
 def test_keys_are_listed_in_order_and_stay_text(bank):
     rows = bank.command("state list", "--node", "total", "--json").rows
-    assert [(row["key"], row["entries"]) for row in rows] == [(MARKUP, 2), ("a", 2), ("b", 2), ("c", 2)]
-    table = bank.command("state list", "--node", "total", "--limit", 2).stdout
-    assert "<b>\\x1b[31m" in table
-    assert "and 2 more" in table
+    assert [(row["key"], row["lines"]) for row in rows] == [(MARKUP, 2), ("a", 2), ("b", 2), ("c", 2)]
+    table = bank.command("state list", "--node", "total", "--limit", 2)
+    assert "<b>\\x1b[31m" in table.stdout
+    assert "and 2 more" in table.stderr
 
 
 def test_an_export_goes_to_a_file_whole(bank, tmp_path):
@@ -118,6 +118,7 @@ def test_an_export_from_where_the_topology_has_never_run_does_not_pass_for_a_bac
     [
         ("get --node balance --key nobody", 1, 'has no state for the key "nobody"'),
         ("get --node plain --key a", 2, "keeps no state"),
+        (f"list --node balance --limit {10**30}", 2, "is not in the range"),
         ("list --node nope", 2, 'has no node "nope"'),
         ("export --node balance /no/such/folder/out.jsonl", 1, "No such file or directory"),
     ],
@@ -141,7 +142,7 @@ def test_the_console_shows_a_keys_state_without_the_code(bank):
         assert page.count("&#34;0.03&#34;") == 2
         assert "1970-01-01 00:16:40Z to 1970-01-01 00:17:00Z" in page
         answer = console.get("/api/state", params={"node": "timed", "key": "a"}).json()
-        assert answer == {"entries": bank.get("timed", "a"), "more": False}
+        assert answer == {"lines": bank.get("timed", "a"), "more": False}
         marked = console.get("/state", params={"node": "always", "key": MARKUP}).text
         assert "&lt;b&gt;" in marked and "<b>" not in marked
         assert "No state for this key" in console.get("/state?node=total&key=nobody").text
