@@ -68,6 +68,8 @@ class NodeState:
     def of_key(self, typed: str) -> Iterator[Row]:
         kind = self._kind
         spellings = [pack_key(each) for each in kind.keys.meant_by(typed)]
+        if typed == "null":  # As `state list` shows the null key.
+            spellings.append(pack_key(None))
 
         def key_of(entry: bytes) -> bytes | None:
             return key if (key := kind.key_of(entry)) in spellings else None

@@ -86,6 +86,13 @@ def test_keys_are_listed_in_order_and_stay_text(bank):
     assert "and 2 more" in table.stderr
 
 
+def test_the_null_key_is_found_as_the_list_shows_it(embedded_site):
+    bank = Bank(embedded_site, "ever")
+    bank.load("ever", [{"key": None, "value": 3, "time": 1000}])
+    shown = bank.command("state list", "--node", "ever").stdout.splitlines()[1].split()[0]
+    assert [(row["key"], row["value"]) for row in bank.get("ever", shown)] == [(None, 3)]
+
+
 def test_an_export_goes_to_a_file_whole(bank, tmp_path):
     said = bank.command("state export", "--node", "balance", path := tmp_path / "out.jsonl", "--json")
     assert said.rows[0]["lines"] == 4
