@@ -18,7 +18,7 @@ AT_PLACE: Final = "(node, partition, offset) = (?, ?, ?)"
 _COLUMNS: Final = ", ".join(Summary._fields)
 _CHUNK: Final = 1_000
 _SEARCH: Final = (
-    "(instr(lower(key), lower(?)) OR instr(lower(error_message), lower(?)) "
+    "(instr({0}(key), {0}(?)) OR instr({0}(error_message), {0}(?)) "
     "OR node || '-' || partition || '-' || offset = ?)"
 )
 
@@ -31,6 +31,7 @@ class LetterIndex:
         self._lock = threading.Lock()
         # With no name, SQLite keeps it in a file that goes with the process, however that ends.
         self._sql = sqlite3.connect("", check_same_thread=False)
+        self._sql.create_function("casefold", 1, lambda text: text and text.casefold(), deterministic=True)
         self._sql.executescript(files(__package__).joinpath("letter_index.sql").read_text())
 
     def close(self) -> None:
@@ -142,6 +143,8 @@ def _conditions(selection: Selection) -> tuple[str, list[object]]:
     parts = ["status = ?" if len(statuses) == 1 else f"+status IN ({_marks(statuses)})"]
     values: list[object] = [*statuses]
     key, digest = (None, None) if selection.key is None else kept_key(selection.key)
+    # SQLite's own is far quicker, and knows only ASCII.
+    fold = "lower" if (selection.search or "").isascii() else "casefold"
     for condition, value in [
         ("node = ?" if selection.error or selection.error_type else "+node = ?", selection.node),
         ("(error_type = ? OR substr(error_type, -length(?) - 1) = '.' || ?)", selection.error),
@@ -152,7 +155,7 @@ def _conditions(selection: Selection) -> tuple[str, list[object]]:
         ("+seq <= ?", selection.last_seq),
         ("time >= ?", selection.since),
         ("time <= ?", selection.until),
-        (_SEARCH, selection.search),
+        (_SEARCH.format(fold), selection.search),
     ]:
         if value is not None:
             parts.append(condition)

@@ -64,6 +64,12 @@ def test_keys_that_differ_only_in_the_middle_are_told_apart_and_found_singly(ind
     assert [index.newest(Selection(key=key), 9) for key in keys] == [[each] for each in letters]
 
 
+@pytest.mark.parametrize("search", ["émile", "ÉMILE", "ошибка"])
+def test_a_search_ignores_case_beyond_ascii(index, search):
+    index.add([letter := Summary("c", 0, 0, 0.0, "step", "E", "Ошибка", "Émile", "o", 1, 0)])
+    assert index.newest(Selection(search=search), 9) == [letter]
+
+
 def test_an_id_may_have_dashes_and_digits_in_its_node():
     assert place_of("step-2-0-17") == ("step-2", 0, 17)
 
