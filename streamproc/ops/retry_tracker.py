@@ -34,6 +34,11 @@ class RetryTracker:
             query = f"SELECT DISTINCT action FROM letters WHERE {_QUEUED_IN_NODE} AND in_offset IS NULL"
             for (action,) in self._index.read(query, name):
                 self._locate(node, action, partitions, checkpoints)
+            self._searched = {  # No search begins before a checkpoint, so what that has passed can go.
+                (action, at): end
+                for (action, at), end in self._searched.items()
+                if end > checkpoints.get(at, Checkpoint(0)).offset
+            }
             read_letters()  # What these checkpoints have settled may have failed again.
             settled = [
                 (name, partition.number, each.offset + each.span, orjson.dumps(list(each.unsettled)).decode())

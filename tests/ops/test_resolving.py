@@ -44,6 +44,19 @@ def test_an_operator_who_is_overtaken_sends_only_what_is_left(shop):
     assert [call["order"]["n"] for call in shop.calls("send") if call["manual"]] == [0, 1, 2, 3, 4]
 
 
+def test_a_monitor_keeps_nothing_in_memory_for_each_retry_that_has_settled(shop):
+    letters = shop.fail(*["Declined"] * 3)
+    shop.fix()
+    with monitor_of(shop.site) as monitor:
+        for letter in letters:
+            Resolution(monitor, Order("retry", Selection(ids=[letter["id"]]), "tester")).run()
+            monitor.refresh()
+        shop.finish()
+        monitor.refresh()
+        assert monitor.index.count(Selection(status="finished")) == 3
+        assert len(monitor._tracker._searched) <= 1  # The last may end in a transaction's marker.
+
+
 def test_a_commit_that_only_seemed_to_fail_is_neither_repeated_nor_miscounted(shop):
     shop.fail(*["Declined"] * 3)
     commit, lost = SqliteProducer.commit, [WriteFailed("timed out")]
