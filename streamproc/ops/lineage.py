@@ -24,7 +24,7 @@ NOT_FOUND: Final = (
 )
 MOST_ITEMS: Final = 20
 MOST_RECORDS: Final = 10_000
-_DEEPEST: Final = 200
+_DEEPEST: Final = 100  # A hop takes two of the 255 levels that orjson writes.
 _MOST_GUESSES: Final = 3
 
 
