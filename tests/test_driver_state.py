@@ -6,7 +6,7 @@ from operator import add
 import pytest
 
 from streamproc import DefinitionError, Record, Session, Sliding, State, Topology, Tumbling
-from streamproc.ops.state_entries import Kept, StateReader
+from streamproc.ops.state.decoding import Kept, StateReader
 from streamproc.runtime.state.store import Store
 from streamproc.testing import Driver
 from streamproc.windows.layout import KEYED, pack_key, pack_time

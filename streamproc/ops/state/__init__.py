@@ -1,1 +1,1 @@
-"""A node's committed state as lines of JSON, and such lines as state."""
+"""A node's committed state as lines of JSON or as values, and such lines as state."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from streamproc.model.errors import DefinitionError
 from streamproc.ops.state.lines import Line
 from streamproc.ops.state.records import Row, Spelling
 from streamproc.topology.layout import NodeLayout
@@ -56,6 +57,24 @@ class Kind:
         """The arguments of its window in ms, from the words that the layout has for it."""
         arguments = self.node.details["window"].replace("=", "(").partition("(")[2].rstrip(")")
         return [round(float(each) * 1000) for each in arguments.split(",") if each]
+
+
+def require_state(node: NodeLayout) -> None:
+    if table := node.details.get("table"):
+        raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
+    if node.kind == "parquet":
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state by key, only rows on their way to Parquet files; '
+            "`run --until-done --flush` writes them out"
+        )
+    if node.holds and not node.has_own_state:
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state but its parked items; `streamproc status` shows its held keys'
+        )
+    if not node.stateful:
+        raise DefinitionError(
+            f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'
+        )
 
 
 def seconds(time: int) -> int | float:

@@ -11,13 +11,12 @@ from streamproc.model.errors import DefinitionError
 from streamproc.ops.state.aggregates import AllTime, Sessions, Windows
 from streamproc.ops.state.committed import Progress, live, read_committed
 from streamproc.ops.state.joins import JoinItems, JoinWindows
-from streamproc.ops.state.kind import Entry, Kind
+from streamproc.ops.state.kind import Entry, Kind, require_state
 from streamproc.ops.state.lines import FORMAT
 from streamproc.ops.state.records import Row
 from streamproc.ops.state.sorter import Sorted, Sorter
 from streamproc.ops.state.steps import Steps
 from streamproc.ops.state.table_joins import PARTS
-from streamproc.ops.state_entries import require_state
 from streamproc.ops.target import Target, control_entries
 from streamproc.topology.layout import TABLE_JOIN, NodeLayout, can_use_state
 from streamproc.windows.layout import pack_key, unpack_key

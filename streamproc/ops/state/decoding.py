@@ -1,6 +1,7 @@
 """What a node's store holds for a key, as the values that the node's code put there.
 
-A new kind of state needs a `_Kind`, and a line in `_kind_of`. The commands need one in `ops/state` too.
+This is for the test driver, which has the stores and runs that code. `reading.py` gives lines from the
+changelog, and runs none. A new kind of state needs a `_Kind` here, and a `Kind` for that.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,17 +10,16 @@ from typing import Any, NamedTuple, Protocol
 
 from streamproc.connectors.values.keys import canonical
 from streamproc.model.errors import DefinitionError, describe
-from streamproc.topology.layout import NodeLayout
+from streamproc.ops.state.aggregates import AllTime, Sessions, Windows
+from streamproc.ops.state.kind import require_state
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.state_specs import SIDES, AggregateSpec, StateSpec, TableJoinSpec
-from streamproc.windows.assigners import Session, Window
+from streamproc.windows.assigners import Session
 from streamproc.windows.intervals import IntervalJoin
 from streamproc.windows.joins import Join
 from streamproc.windows.keyed import BEFORE_TIMERS, EMPTY
 from streamproc.windows.layout import (
-    AFTER_TIME,
     KEYED,
-    TIME_BYTES,
     WINDOW,
     WINDOWS_END,
     Overlay,
@@ -88,8 +88,11 @@ def _kind_of(node: NodePlan) -> _Kind:
     match spec := node.node.spec:
         case StateSpec():
             return _Steps(spec)
+        case AggregateSpec() if spec.logic.window:
+            kind = Sessions if isinstance(spec.logic.window, Session) else Windows
+            return _Windows(spec, kind(node.layout, node, 0))
         case AggregateSpec():
-            return _Windows(spec, spec.logic.window) if spec.logic.window else _AllTime(spec)
+            return _AllTime(spec, AllTime(node.layout, node, 0))
         case IntervalJoin():
             return _JoinItems(node, spec)
         case TableJoinSpec():
@@ -98,24 +101,6 @@ def _kind_of(node: NodePlan) -> _Kind:
             return _JoinWindows(node, spec)
     require_state(node.layout)
     raise DefinitionError(f'node "{node.name}" keeps a kind of state that cannot be read')
-
-
-def require_state(node: NodeLayout) -> None:
-    if table := node.details.get("table"):
-        raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
-    if node.kind == "parquet":
-        raise DefinitionError(
-            f'node "{node.name}" keeps no state by key, only rows on their way to Parquet files; '
-            "`run --until-done --flush` writes them out"
-        )
-    if node.holds and not node.has_own_state:
-        raise DefinitionError(
-            f'node "{node.name}" keeps no state but its parked items; `streamproc status` shows its held keys'
-        )
-    if not node.stateful:
-        raise DefinitionError(
-            f'node "{node.name}" keeps no state; only aggregates, joins and steps with state= do'
-        )
 
 
 class _Steps(NamedTuple):
@@ -135,10 +120,11 @@ class _Steps(NamedTuple):
 
 class _AllTime(NamedTuple):
     spec: AggregateSpec
+    kind: AllTime
 
     def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
-        if stored := store.get(KEYED + pack_key(key)):
-            yield Kept(self.spec.logic.codec.decode(stored[TIME_BYTES:]))
+        if stored := store.get(entry := KEYED + pack_key(key)):
+            yield Kept(self.spec.logic.codec.decode(self.kind.bounds(entry, stored)[1]))
 
     def together(self, kept: Sequence[Kept]) -> Any:
         return kept[0].value if kept else None
@@ -146,18 +132,15 @@ class _AllTime(NamedTuple):
 
 class _Windows(NamedTuple):
     spec: AggregateSpec
-    window: Window
+    kind: Windows | Sessions
 
     def kept(self, store: Scannable, key: bytes | None, now: float) -> Iterator[Kept]:
         packed = pack_key(key)
         for entry, stored in store.scan(WINDOW, WINDOWS_END):
-            if entry[AFTER_TIME:] == packed:
-                end = time_of(entry)
-                if isinstance(self.window, Session):
-                    start, stored = int.from_bytes(stored[:TIME_BYTES], "big"), stored[TIME_BYTES:]
-                else:
-                    start = end - self.window.size_ms
-                yield Kept(self.spec.logic.codec.decode(stored), (start / 1000, end / 1000))
+            if self.kind.key_of(entry) == packed:
+                times, accumulator = self.kind.bounds(entry, stored)
+                bounds = float(times["start"]), float(times["end"])
+                yield Kept(self.spec.logic.codec.decode(accumulator), bounds)
 
     def together(self, kept: Sequence[Kept]) -> Any:
         return {each.window: each.value for each in kept}
