@@ -30,8 +30,8 @@ class Bank:
     def run(self, **options):
         finish(self.site, bank.build(self.params), **options)
 
-    def get(self, node, key):
-        return self.command("state get", "--node", node, "--key", key, "--json").rows
+    def get(self, node, key, **options):
+        return self.command("state get", "--node", node, "--key", key, "--json", **options).rows
 
     def export(self, node):
         return self.command("state export", "--node", node).stdout

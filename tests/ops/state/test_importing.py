@@ -227,7 +227,7 @@ def test_on_kafka_an_import_waits_for_the_workers_to_stop_and_each_key_finds_its
     bank, keys = Bank(site, "balance", partitions=3), [f"k{n}" for n in range(30)]
     worker = site.start(topology.__file__, params=bank.params)
     bank.send(events([1], ["kept"]))
-    wait_until(lambda: bank.export("balance"))
+    wait_until(lambda: bank.command("state list", "--node", "balance", "--json").rows)
     lines = [{"key": key, "value": {"sum": 100}} for key in keys]
     assert "worker" in bank.load("balance", lines, status=2).stderr
     assert worker.stop() == 0
