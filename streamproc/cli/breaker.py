@@ -88,7 +88,7 @@ def _wait_for_hold(target: Target, name: str) -> list[str]:
             status = reader.read()
             outsiders = breakers.outsiders(name, status, held_for=time.time() - began)
             views = breakers.views_of(name, status).values()
-            holding = sum(view["held"] and view["shared"] for view in views)
+            holding = sum(view["forced"] and view["shared"] for view in views)
             if holding + len(outsiders) == len(views) or status.time - began > REPORT_LIFETIME:
                 return outsiders
             time.sleep(0.2)

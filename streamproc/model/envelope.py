@@ -25,7 +25,7 @@ VERSION: Final = 1
 #               between the nodes of a table join; see runtime/state/joins/tables/foreign_key.py
 #   mark        a watermark or the end of input; such a record is no item
 #   stage       of an item in a chain's stage: {"ordinal", "timestamp"}, for its dead letter to keep
-#   due         of a timer or a window, for its dead letter to keep: {"id"}, and what it takes to run it again
+#   due         of a timer or a window, for its dead letter to keep: {"id"}
 #   hold        in a dead letter that holds its key, and its manual retry: the item's name
 #   release     that name, once the letter is cancelled; such a record is no item
 #   lineage     the correlation id and the path so far, on sampled items

@@ -63,7 +63,7 @@ def _worker_needs(layout: Layout, create: Sequence[str]) -> Iterator[_Need]:
             yield "topic", topic, ["Read", "DescribeConfigs"]
         for group in node.details.get(START_GROUPS, {}).values():
             yield "group", group, []
-        if table := node.details.get("table"):
+        if table := node.table_topic:
             yield "topic", table, ["Read"]
         for _, topic in node.outputs:
             yield "topic", topic, write

@@ -62,7 +62,7 @@ def close_breaker(connection: Connection, name: str) -> str:
 
 
 def views_of(name: str, status: Status) -> dict[str, Entry]:
-    """By worker, for those that have the breaker: whether it is `shared`, and whether it is `held` there."""
+    """By worker, for those that have the breaker: whether it is `shared`, and `forced` open there."""
     workers = status.workers.items()
     return {worker: view for worker, each in workers if (view := each.get("breakers", {}).get(name))}
 
@@ -76,7 +76,7 @@ def outsiders(name: str, status: Status | None, held_for: float = 0) -> list[str
         report_age = time.time() - status.workers[worker]["time"]
         if not view["shared"]:
             why = "it cannot reach its Redis" if view["has_store"] else "it runs without --redis"
-        elif not view["held"] and held_for > max(report_age, 0) + _HEARING_SECONDS:
+        elif not view["forced"] and held_for > max(report_age, 0) + _HEARING_SECONDS:
             why = "it has not heard of the hold, so it uses another Redis"
         else:
             continue

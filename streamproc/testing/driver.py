@@ -24,7 +24,7 @@ from streamproc.model.context import RunContext
 from streamproc.model.errors import DefinitionError
 from streamproc.model.identity import stored_ordinal
 from streamproc.model.records import CARRIED, Outcome, Record, Row
-from streamproc.ops.state_entries import StateReader
+from streamproc.ops.state.decoding import StateReader
 from streamproc.runtime.core.settings import RunSettings
 from streamproc.runtime.core.shutdown import Shutdown
 from streamproc.runtime.core.taps import Taps

@@ -89,7 +89,7 @@ def test_attention_goes_to_the_worst_first_and_names_each_worker_that_a_hold_mis
     def worker(has_store=True, shared=True, held=False):
         return {
             "time": time.time(),
-            "breakers": {"crm": {"has_store": has_store, "shared": shared, "held": held}},
+            "breakers": {"crm": {"has_store": has_store, "shared": shared, "forced": held}},
         }
 
     def standing(name, failure=None, lag=0, **report):

@@ -60,7 +60,7 @@ class Kind:
 
 
 def require_state(node: NodeLayout) -> None:
-    if table := node.details.get("table"):
+    if table := node.table_topic:
         raise DefinitionError(f'node "{node.name}" keeps no state of its own; its table is topic "{table}"')
     if node.kind == "parquet":
         raise DefinitionError(

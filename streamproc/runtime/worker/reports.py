@@ -36,7 +36,7 @@ def describe_breakers(services: Services, tasks: Collection[StreamTask]) -> dict
     has_store = bool(circuits and services.fleet.store)
     shared = has_store and services.fleet.connected
     return {
-        each.settings.name: {"has_store": has_store, "shared": shared, "held": each.forced}
+        each.settings.name: {"has_store": has_store, "shared": shared, "forced": each.forced}
         for each in circuits
     }
 
