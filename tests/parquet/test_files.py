@@ -163,6 +163,19 @@ def test_a_store_that_is_down_fails_no_item_and_in_the_end_stops_the_input(lake,
     assert ids_in(lake) == list(range(6))
 
 
+def test_an_outage_ends_for_a_worker_whose_waiting_files_have_gone_to_another(lake):
+    with Driver(writer(lake)) as driver:
+        lake.touch()
+        driver.send("in", row(1), row(2, HOUR))
+        (task,) = driver._tasks
+        assert "cannot write" in str(task.describe())
+        task.member.revoked(list(task.state.partitions))
+        lake.unlink()
+        driver.advance(60)
+        assert task.next_at() is None  # With a time in the past, its loop would never wait.
+        assert "cannot write" not in str(task.describe())
+
+
 def test_a_uri_that_cannot_work_fails_the_node_at_once_and_shows_no_key():
     with pytest.raises(NodeFailed, match="cannot write to nowhere://bucket/x") as raised:
         Driver(writer("nowhere://key:top/secret@bucket/x?token=hush"))

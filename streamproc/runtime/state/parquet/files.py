@@ -74,9 +74,7 @@ class PartitionFiles:
         self._published: deque[tuple[bytes, File]] = deque()  # With pieces left to delete.
         self.waiting_bytes = 0  # Of those that are closed.
         self._filling: dict[tuple[int, int], bytes] = {}  # The file that takes a window's next rows.
-        self._gaps: dict[
-            int, tuple[int, int]
-        ] = {}  # By a window's start: its last late file's alarm and gap.
+        self._gaps: dict[int, tuple[int, int]] = {}  # By a window's start: its last late alarm and gap.
         for entry, stored in self.store.scan(_FILE, _PIECE):
             self._take_over(entry[1:], File.of(stored))
         self.inherited = set(self.closed)  # An earlier owner may have begun to publish them.
@@ -122,6 +120,7 @@ class PartitionFiles:
 
     def published(self, id: bytes) -> None:
         file = self.closed.pop(id)
+        self.inherited.discard(id)
         self.waiting_bytes -= file.size
         file.stage = "published"
         self._published.append((id, file))

@@ -36,7 +36,7 @@ _MOST_WAITING_BYTES: Final = 1 << 30
 
 class _Call(NamedTuple):
     future: Future[None]
-    files: PartitionFiles | None = None  # `None` for the first look at the store.
+    files: PartitionFiles | None = None  # `None` for a look at the store.
     id: bytes = b""
 
 
@@ -133,10 +133,11 @@ class Publisher(CommitHook):
         return sum(each.waiting for each in self.files.values())
 
     def _next_call(self) -> _Call | None:
-        """The oldest file comes first."""
+        """The oldest file comes first. With none, only a look can tell that an outage is over."""
         firsts = {next(iter(each.closed)): each for each in self.files.values() if each.closed}
         if not firsts:
-            return None if self._has_looked else _Call(self._thread.submit(self._lake.look))
+            is_well = self._has_looked and not self._trouble
+            return None if is_well else _Call(self._thread.submit(self._lake.look))
         files = firsts[id := min(firsts)]
         publish = partial(self._publish, files, id, files.closed[id], again=id in files.inherited)
         return _Call(self._thread.submit(publish), files, id)
