@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict
 from uuid import UUID
 
 import pyarrow as pa
@@ -118,6 +118,19 @@ def test_models_typed_dicts_and_generic_classes_give_the_columns_that_their_json
     assert [(each.name, each.nullable) for each in schema_of(Loose)] == [("tags", False), ("note", True)]
     with pytest.raises(DefinitionError, match='field "key" is Any'):
         schema_of(Joined[Line, Line])
+
+
+def test_a_typed_dicts_keys_are_optional_as_written_when_annotations_are_text():
+    class Strict(TypedDict):
+        a: "int"
+        b: "NotRequired[int]"
+
+    class Loose(TypedDict, total=False):
+        a: "Required[int]"
+        b: "int"
+
+    for cls in Strict, Loose:
+        assert [each.nullable for each in schema_of(cls)] == [False, True]
 
 
 @pytest.mark.parametrize(

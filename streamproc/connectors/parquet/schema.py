@@ -100,9 +100,11 @@ def _members(cls: Any) -> Iterator[tuple[str, Any]]:
         yield from ((name, hints[name]) for name in kept)
         return
     for name, hint in hints.items():
-        while getattr(get_origin(hint), "_name", None) in ("Required", "NotRequired", "ReadOnly"):
+        is_required = name in cls.__required_keys__  # It knows nothing of annotations that are text.
+        while (mark := getattr(get_origin(hint), "_name", None)) in ("Required", "NotRequired", "ReadOnly"):
+            is_required = is_required if mark == "ReadOnly" else mark == "Required"
             (hint,) = get_args(hint)
-        yield name, hint if name in cls.__required_keys__ else Union[hint, None]  # noqa: UP007
+        yield name, hint if is_required else Union[hint, None]  # noqa: UP007
 
 
 def _bound(annotation: Any, given: Mapping[Any, Any]) -> Any:
