@@ -28,6 +28,7 @@ _MALFORMED: Final = (
     'the connection string is neither "postgresql://user@host/database" nor "host=... dbname=..."; '
     "in a URL, write a password's @ and / as %40 and %2F"
 )
+_AT_IN_PATH: Final = re.compile(r"postgres(ql)?://[^/?]*/[^?]*@")
 # libpq gives no SQLSTATE for a refused login.
 _LOGIN_REFUSED: Final = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|permission denied|not permitted to log in"
@@ -65,8 +66,9 @@ def _connect(dsn: str) -> Connection:
         given = conninfo_to_dict(dsn)
     except (psycopg.Error, ValueError):  # Its message may quote the password.
         raise StreamprocError(_MALFORMED) from None
-    # A part of a password that is not escaped becomes the host or the port, which later errors quote.
-    if "@" in str(given.get("host", ""))[1:] or str(given.get("port", "")).strip("0123456789, "):
+    # A part of a password that is not escaped becomes the host, port or database, which errors quote.
+    host, port = str(given.get("host", "")), str(given.get("port", ""))
+    if "@" in host[1:] or port.strip("0123456789, ") or _AT_IN_PATH.match(dsn):
         raise StreamprocError(_MALFORMED)
     defaults = {name: value for name, (variable, value) in _DEFAULTS.items() if variable not in os.environ}
     settings: dict[str, Any] = {**defaults, **given, "client_encoding": "UTF8"}

@@ -21,11 +21,13 @@ _UTC: Final = rb'(?:Z|[+-]00(?::?00)?)?"'
 _NO_ZONE: Final = rb'(?:UTC|GMT|[AP]M|BC|AD)"'
 _OFFSET: Final = re.compile(rb":\d\d(?:\.\d+)? ?(?!%b|%b)(?:[+-]\d|[A-Z])" % (_UTC, _NO_ZONE), re.IGNORECASE)
 _TIME_OF_DAY: Final = re.compile(rb"[T ](?!00:00(?::00(?:\.0+)?)?" + _UTC + rb")\d\d?:\d\d")
+_DATE: Final = re.compile(rb"\d{4}-\d\d?-\d")
 # What PostgreSQL would drop from a value without a word.
 _DROPPED: Final = {
-    "timestamp": (_OFFSET, "offset from UTC"),
-    "time": (_OFFSET, "offset from UTC"),
-    "date": (_TIME_OF_DAY, "time of day"),
+    "timestamp": {"offset from UTC": _OFFSET},
+    "time": {"offset from UTC": _OFFSET, "date": _DATE},
+    "timetz": {"date": _DATE},
+    "date": {"time of day": _TIME_OF_DAY},
 }
 _TIMES: Final = ("timestamp", "timestamptz", "time", "timetz")
 _FINEST_TIME: Final = 6  # Digits of a second.
@@ -103,8 +105,8 @@ def _decimal_places(column: Column) -> int | None:
 
 
 def _refuse_loss(name: str, kind: str, places: int | None, values: bytes) -> None:
-    if kind in _DROPPED and _DROPPED[kind][0].search(values):
-        problem = f"is a {kind}, and would lose the value's {_DROPPED[kind][1]}"
+    if lost := [part for part, pattern in _DROPPED.get(kind, {}).items() if pattern.search(values)]:
+        problem = f"is a {kind}, and would lose the value's {lost[0]}"
     elif places is not None and _would_round(values, places, is_time=kind in _TIMES):
         problem = (
             f"keeps {places} decimal places, and would round the value; round it in a step or, outside the "

@@ -15,6 +15,8 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from streamproc import DefinitionError, NodeFailed, Postgres, Record, Topology
+from streamproc.connectors.postgres.connection import SharedConnection
+from streamproc.model.errors import StreamprocError
 from streamproc.testing import Driver
 from tests.support.driving import outcomes
 
@@ -133,7 +135,7 @@ def test_each_refused_row_fails_alone_and_says_why(database, key):
     database("CREATE TABLE parent (id int PRIMARY KEY)")
     database(
         "CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n > 0), s varchar(3), at timestamp, day date, "
-        "parent int REFERENCES parent DEFERRABLE INITIALLY DEFERRED)"
+        "opens time, parent int REFERENCES parent DEFERRABLE INITIALLY DEFERRED)"
     )
     bad = {
         3: ({"n": -1}, 'violates check constraint "t_n_check"; Failing row contains (3, -1,'),
@@ -145,6 +147,7 @@ def test_each_refused_row_fails_alone_and_says_why(database, key):
         121: ({"at": "2024-01-01T10:00:00+02:00"}, "would lose the value's offset from UTC"),
         122: ({"day": "2024-01-01T10:00:00"}, "would lose the value's time of day"),
         123: ({"at": "2024-01-01 10:00:00 Europe/Paris"}, "would lose the value's offset from UTC"),
+        124: ({"opens": "2024-01-01 10:00:00"}, "would lose the value's date"),
         150: ({"id": None}, '"id"'),
     }
     good = {"n": 1, "at": "2024-01-01T10:00:00+00:00", "day": "2024-01-01"}
@@ -153,7 +156,7 @@ def test_each_refused_row_fails_alone_and_says_why(database, key):
         driver.send("in", *rows, [1], b"null", b"{", key="7")
         expected = [*(text for _, text in bad.values()), "not list", "is null", ""]
         assert [text for text, found in zip(expected, errors(driver), strict=True) if text not in found] == []
-        assert outcomes(driver, "store") == {"processed": 190, "dead_lettered": 13}
+        assert outcomes(driver, "store") == {"processed": 189, "dead_lettered": 14}
     assert database.column("SELECT id FROM t ORDER BY id") == [n for n in range(200) if n not in bad]
 
 
@@ -269,6 +272,13 @@ def test_setup_says_what_is_wrong_and_no_password(database, table, key, dsn, pro
     with pytest.raises(NodeFailed, match=problem) as failure:
         into(dsn, table, key)
     assert "hunter2" not in f"{failure.value} {caplog.text} {Postgres(dsn, table)!r}"
+
+
+@pytest.mark.parametrize("password", ["a@hunter2", "a@hunter2/b", "1234/hunter2", "/hunter2"])
+def test_no_part_of_an_unescaped_password_is_taken_for_an_address(password, monkeypatch):
+    monkeypatch.setattr("psycopg.connect", lambda **settings: pytest.fail(f"it connects with {settings}"))
+    with pytest.raises(StreamprocError, match="%40 and %2F"):
+        SharedConnection(f"postgresql://me:{password}@127.0.0.1/db").acquire()
 
 
 def test_the_rights_in_the_manual_are_enough_and_losing_one_fails_no_item(database, unique):
