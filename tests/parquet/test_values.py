@@ -196,6 +196,20 @@ def test_a_value_that_would_change_fails_alone(kind, good, stored, bad):
         assert batch["a"].take([0, 2]).to_pylist() == [stored, None]
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_null_for_a_list_of_fixed_size_is_read_back_or_fails_alone(lake, nested):
+    kind, good = pa.list_(pa.int8(), 2), [1, 2]
+    if nested:
+        kind, good = pa.struct([pa.field("x", kind, nullable=False)]), {"x": good}
+    app = Topology("t")
+    app.topic("in").to_parquet("lake", lake, schema={"a": kind}, on_item_failure="skip")
+    with Driver(app) as driver:
+        driver.send("in", {"a": good}, {}, {"a": good})
+        driver.flush()
+        expected = [good, good] if driver.counts("lake")["skipped"] else [good, None, good]
+    assert [pq.ParquetFile(path).read()["a"].to_pylist() for path in files_in(lake)] == [expected]
+
+
 def test_the_error_hop_says_which_fields_did_not_fit_and_numbers_keep_their_digits(lake):
     app = Topology("t")
     schema = {"id": int, "sum": Decimal, "at": pa.timestamp("ns")}

@@ -15,6 +15,7 @@ from typing import Any, Final
 from uuid import UUID
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import types
 
 from streamproc.connectors.values.numbers import Numeral
@@ -39,13 +40,16 @@ _SECONDS_IN: Final = (365 * 86400, 86400, 3600, 60, 1)
 def cell_of(field: pa.Field, path: str) -> Cell:
     """Raises `DefinitionError` for a type that we cannot check."""
     convert = _as_json if field.metadata == JSON_TEXT else _converter(field.type, path)
-    nullable, column = field.nullable, str(field.type)
+    nullable, column = field.nullable and _survives_null(field.type), str(field.type)
+    why_not = "its column is not optional"
+    if field.nullable:
+        why_not = "this pyarrow cannot keep that where a list of fixed size belongs; use a plain list"
 
     def cell(value: Any) -> Any:
         if value is None:
             if nullable:
                 return None
-            raise misfit(path, "is missing or null, and its column is not optional")
+            raise misfit(path, f"is missing or null, and {why_not}")
         try:
             return convert(value)
         except TypeError:
@@ -66,6 +70,17 @@ def no_column(path: str) -> ItemError:
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(types.is_string(kind) or types.is_large_string(kind))
+
+
+def _survives_null(kind: pa.DataType) -> bool:
+    """In place of a fixed-size list, some releases of pyarrow cannot write one, and others read none."""
+    if "fixed_size_list" in str(kind):
+        try:
+            pq.write_table(pa.table({"a": pa.array([None], kind)}), written := pa.BufferOutputStream())
+            pq.ParquetFile(written.getvalue()).read()
+        except pa.ArrowException:
+            return False
+    return True
 
 
 def _converter(kind: pa.DataType, path: str) -> Cell:

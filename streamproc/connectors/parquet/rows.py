@@ -25,7 +25,7 @@ class _Column:
         self._cell = cell_of(field, field.name)
         self._is_parsed = types.is_timestamp(kind) and kind.unit == "us"
         # The types that pyarrow stores exactly, or else refuses.
-        self._plain: set[type] = {NoneType} if field.nullable else set()
+        self._plain: set[type] = {NoneType} if field.nullable and not types.is_nested(kind) else set()
         if types.is_integer(kind):
             self._plain |= {int}
         elif types.is_float64(kind):
