@@ -80,9 +80,9 @@ def test_a_typed_value_is_the_same_in_duckdb_and_when_read_back(lake):
         driver.flush()
     columns = [name for name in vars(ORDER) if name not in ("took", "size", "rest")]
     plain = {"token": str(ORDER.token), "colour": "red", "lines": [{"sku": "é", "price": Decimal("0.10")}]}
-    assert query(lake, ", ".join(f'"{name}"' for name in columns), "") == [
-        tuple((vars(ORDER) | plain)[name] for name in columns)
-    ]
+    # An older pyarrow marks a time of day as UTC.
+    selected = ", ".join(f'"{name}"' for name in columns).replace('"opens"', "opens::time")
+    assert query(lake, selected, "") == [tuple((vars(ORDER) | plain)[name] for name in columns)]
     assert pq.read_table(files_in(lake)[0])["took"].to_pylist() == [ORDER.took]
 
     got = []
