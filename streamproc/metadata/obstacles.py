@@ -8,7 +8,7 @@ from streamproc.metadata.control import Entry
 from streamproc.metadata.deployment import Deployment, dropped_key
 from streamproc.metadata.held_keys import refusal_to_end_hold
 from streamproc.metadata.holdings import hold_figures, in_words, remembers, unread, what_it_remembers
-from streamproc.topology.layout import PARQUET_SHAPE, TABLE_JOIN, NodeLayout, can_use_state
+from streamproc.topology.layout import WINDOWED, NodeLayout, can_use_state
 from streamproc.topology.node_plan import NodePlan
 from streamproc.topology.plan import Plan
 
@@ -145,12 +145,8 @@ def _ways_of(node: NodeLayout) -> tuple[object, ...]:
 
 def _state_shape(node: NodeLayout) -> str:
     """Equal for nodes that can use each other's state."""
-    if TABLE_JOIN in node.details:
-        return node.shape_of_table_join
-    if node.kind == "parquet":
-        return PARQUET_SHAPE
-    if window := node.details.get("window"):
+    if node.kind in WINDOWED and (window := node.details.get("window")):
         return f"{'an' if node.kind == 'aggregate' else 'a'} {node.kind} by {window}"
     if node.stateful:
-        return node.shape_of_steps
+        return node.shape
     return "a source" if node.kind == "source" else "a node without state"

@@ -16,6 +16,7 @@ from streamproc.connectors.typed import decoder
 from streamproc.model.envelope import is_watermark, seal, unseal
 from streamproc.model.errors import CodecUnavailable
 from streamproc.model.identity import first_appearance
+from streamproc.model.latin1 import from_text, headers_from_texts, headers_to_texts, to_text
 from streamproc.model.records import Message, Partition, Row
 from streamproc.model.weights import ROW_BYTES
 from streamproc.ops.reading import read_between
@@ -123,20 +124,11 @@ class _Watermarks:
 
 def _packed(row: Row) -> bytes:
     value, key, timestamp, headers = row
-    texts = [(name, _text(data)) for name, data in headers or ()]
-    head = orjson.dumps((_text(key), timestamp, texts))
+    head = orjson.dumps((to_text(key), timestamp, headers_to_texts(headers)))
     return head if value is None else b"%b\n%b" % (head, value)
 
 
 def _unpacked(packed: bytes) -> Row:
     head, has_value, value = packed.partition(b"\n")
     key, timestamp, texts = orjson.loads(head)
-    return value if has_value else None, _data(key), timestamp, [(name, _data(text)) for name, text in texts]
-
-
-def _text(data: bytes | None) -> str | None:
-    return None if data is None else data.decode("latin-1")
-
-
-def _data(text: str | None) -> bytes | None:
-    return None if text is None else text.encode("latin-1")
+    return value if has_value else None, from_text(key), timestamp, headers_from_texts(texts)

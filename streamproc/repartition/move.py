@@ -37,8 +37,6 @@ from streamproc.topology.entry_keys import is_tally, key_reader
 from streamproc.topology.generations import Generation, with_generations
 from streamproc.topology.layout import (
     END_TIMES,
-    PARQUET_SHAPE,
-    TABLE_JOIN,
     WINDOWED,
     NodeLayout,
     can_use_state,
@@ -123,9 +121,9 @@ class Move:
             problems += Obstacles(self._broker, plan, deployed, steering, running=False)
         if problems:
             raise DefinitionError(*problems)
-        if old.shape and not can_use_state(_shape_of(node), old.shape):
+        if old.shape and not can_use_state(node.shape, old.shape):
             raise DefinitionError(
-                f'node "{node.name}" holds the state of {old.shape}, and is now {_shape_of(node)}; '
+                f'node "{node.name}" holds the state of {old.shape}, and is now {node.shape}; '
                 "run this on the code as it is deployed"
             )
         for loss in old.losses(steering):
@@ -200,7 +198,7 @@ class Move:
             with checkpoints.in_group(self._broker, rekey, starts) as member:
                 checkpoints.commit(producer, member, starts)
             entries |= _notes_of(rekey, starts)
-        starts = checkpoints.of_node(old, node.layout, old.shape or _shape_of(node.layout), writer.positions)
+        starts = checkpoints.of_node(old, node.layout, old.shape or node.layout.shape, writer.positions)
         stored.hand_over(self._broker, starts)
         entries |= _notes_of(node.layout, starts)
         action = Action(by, "repartition" if self._entries is None else "import", f'node "{self._name}"')
@@ -326,12 +324,3 @@ def _notes_of(node: NodeLayout, starts: Mapping[Partition, Checkpoint]) -> dict[
         f"{control.ran_key(node.stored_name, topic)}{number}": {"partitions": len(starts)}
         for topic, number in starts
     }
-
-
-def _shape_of(node: NodeLayout) -> str:
-    """As the node's operator names its kind of state."""
-    if TABLE_JOIN in node.details:
-        return node.shape_of_table_join
-    if node.kind == "parquet":
-        return PARQUET_SHAPE
-    return f"{node.kind} over {node.details['window']}" if node.kind in WINDOWED else node.shape_of_steps

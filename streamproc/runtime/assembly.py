@@ -81,7 +81,7 @@ def _holds(node: NodeContext, task: TaskState, hooks: list[CommitHook]) -> "Hold
     from streamproc.runtime.state.manager import StateManager
 
     if (stores := next((each for each in hooks if isinstance(each, StateManager)), None)) is None:
-        hooks.append(stores := StateManager(node, task, node.layout.shape_of_steps))
+        hooks.append(stores := StateManager(node, task))
     hooks.append(holds := HoldManager(node, task, stores))
     return holds
 

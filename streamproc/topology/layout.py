@@ -22,7 +22,6 @@ HOLD: Final = "hold"  # Of a node that holds keys: "alone", or "beside state" if
 
 WINDOWED: Final = ("aggregate", "join")
 WINDOWED_OR_PARQUET: Final = (*WINDOWED, "parquet")
-PARQUET_SHAPE: Final = "a writer of Parquet files"  # Each file has its own window and schema.
 
 # Each can use the state of those before it.
 _SHAPES_OF_STEPS: Final = (
@@ -101,11 +100,14 @@ class NodeLayout:
         return _SHAPES_OF_STEPS[{"timers": 2, "order": 3}.get(self.details.get(TIMED, ""), 1)]
 
     @property
-    def shape_of_table_join(self) -> str:
-        """Rows that `how` left out were never emitted, so it cannot change either."""
-        part = self.details[TABLE_JOIN]
-        by = "the same key" if part == "rows" else f"a foreign key ({part})"
-        return f'a table join by {by} with how="{self.details["how"]}"'
+    def shape(self) -> str:
+        """The kind of state that it keeps, as its checkpoints name that."""
+        if part := self.details.get(TABLE_JOIN):  # Rows that `how` left out were never emitted.
+            by = "the same key" if part == "rows" else f"a foreign key ({part})"
+            return f'a table join by {by} with how="{self.details["how"]}"'
+        if self.kind == "parquet":  # Each file has its own window and schema.
+            return "a writer of Parquet files"
+        return f"{self.kind} over {self.details['window']}" if self.kind in WINDOWED else self.shape_of_steps
 
     @property
     def generation(self) -> int:

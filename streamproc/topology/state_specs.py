@@ -100,4 +100,6 @@ class ParquetSpec:
     def shown_location(self) -> str:
         """Without a URI's keys and options."""
         scheme, is_uri, rest = self.location.partition("://")
-        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if is_uri else self.location
+        # An "@" after a "?" may end a password, or lie within an option's secret.
+        place = "..." if "@" in rest.partition("?")[2] else rest.rpartition("@")[2].partition("?")[0]
+        return f"{scheme}://{place}" if is_uri else self.location

@@ -9,6 +9,7 @@ import orjson
 
 from streamproc.model.errors import NewerFormat
 from streamproc.model.identity import Appearance
+from streamproc.model.latin1 import headers_from_texts, headers_to_texts
 from streamproc.model.records import Row
 from streamproc.windows.layout import ABSENT, Changes, Readable
 
@@ -57,8 +58,7 @@ class ParkedItem(NamedTuple):
         """In several parts if need be, as a record that came compressed may be larger than any entry."""
         value, key, timestamp, headers = self.row
         assert key is not None
-        texts = [(name, data if data is None else data.decode("latin-1")) for name, data in headers or ()]
-        packed = orjson.dumps((*self.origin, timestamp, texts or None))
+        packed = orjson.dumps((*self.origin, timestamp, headers_to_texts(headers)))
         if value is not None:
             packed = b"%b\n%b" % (packed, value)
         first = parked_entry(key, number)
@@ -74,7 +74,7 @@ class ParkedItem(NamedTuple):
     def of(cls, key: bytes, parts: Changes) -> Self:
         head, has_value, value = b"".join([part[1:] for part in parts.values()]).partition(b"\n")
         *origin, timestamp, texts = orjson.loads(head)
-        headers = texts and [(name, text if text is None else text.encode("latin-1")) for name, text in texts]
+        headers = headers_from_texts(texts)
         return cls((value if has_value else None, key, timestamp, headers), Appearance(*origin))
 
 

@@ -14,6 +14,7 @@ import orjson
 
 from streamproc.model.errors import ItemError
 from streamproc.model.identity import Appearance
+from streamproc.model.latin1 import headers_from_texts, headers_to_texts
 from streamproc.model.records import Headers
 from streamproc.windows.event_time import to_milliseconds
 from streamproc.windows.keyed import BEFORE_TIMERS
@@ -124,10 +125,7 @@ class StoredItem(NamedTuple):
     origin: Appearance
 
     def entry(self, offset_base: int = 0) -> Changes:
-        texts = [
-            (name, None if data is None else data.decode("latin-1")) for name, data in self.headers or ()
-        ]
-        head = orjson.dumps((*self.origin, texts or None))
+        head = orjson.dumps((*self.origin, headers_to_texts(self.headers)))
         entry = _ITEM_ENTRY.pack(WINDOW, self.time + 1, _ITEM, offset_base + self.origin.offset) + self.key
         return {entry: head if self.value is None else b"%b\n%b" % (head, self.value)}
 
@@ -135,7 +133,7 @@ class StoredItem(NamedTuple):
     def of(cls, entry: bytes, stored: bytes) -> "StoredItem":
         head, has_value, value = stored.partition(b"\n")
         *origin, texts = orjson.loads(head)
-        headers = texts and [(name, None if text is None else text.encode("latin-1")) for name, text in texts]
+        headers = headers_from_texts(texts)
         key = entry[_ITEM_ENTRY.size :]
         return cls(key, value if has_value else None, time_of(entry) - 1, headers, Appearance(*origin))
 

@@ -176,9 +176,18 @@ def test_an_outage_ends_for_a_worker_whose_waiting_files_have_gone_to_another(la
         assert "cannot write" not in str(task.describe())
 
 
-def test_a_uri_that_cannot_work_fails_the_node_at_once_and_shows_no_key():
-    with pytest.raises(NodeFailed, match="cannot write to nowhere://bucket/x") as raised:
-        Driver(writer("nowhere://key:top/secret@bucket/x?token=hush"))
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        ("key:top/secret@bucket/x?token=hush", "bucket/x"),
+        ("bucket/x?token=top@secret", "..."),
+        ("key:secret?hush@bucket/x", "..."),
+    ],
+)
+def test_a_uri_that_cannot_work_fails_the_node_at_once_and_shows_no_key(given, shown):
+    with pytest.raises(NodeFailed) as raised:
+        Driver(writer(f"nowhere://{given}"))
+    assert f"cannot write to nowhere://{shown}" in str(raised.value)
     assert not any(word in str(raised.value) for word in ("secret", "hush"))
 
 

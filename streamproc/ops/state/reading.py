@@ -29,9 +29,9 @@ def kind_of(target: Target, name: str) -> Kind:
     require_state(node)
     deployment = Deployment.of(control_entries(target.broker, target.layout.name))
     deployed = deployment and deployment.known_nodes.get(node.stored_name)
-    if deployed and deployed.stateful and not can_use_state(_shape(node), _shape(deployed)):
+    if deployed and deployed.stateful and not can_use_state(node.shape, deployed.shape):
         raise DefinitionError(
-            f'node "{name}" holds the state of {_shape(deployed)}, and is now {_shape(node)}; '
+            f'node "{name}" holds the state of {deployed.shape}, and is now {node.shape}; '
             "use the code that is deployed"
         )
     plan = target.plan.nodes[name] if target.plan else None
@@ -48,12 +48,6 @@ def _class_for(node: NodeLayout) -> type[Kind]:
     if node.kind == "aggregate":
         return Windows if is_aligned else Sessions if window.startswith("Session") else AllTime
     return Steps
-
-
-def _shape(node: NodeLayout) -> str:
-    if TABLE_JOIN in node.details:
-        return node.shape_of_table_join
-    return f"{node.kind} over {node.details['window']}" if "window" in node.details else node.shape_of_steps
 
 
 class NodeState:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Final
 
 from streamproc.model.identity import Appearance
+from streamproc.model.latin1 import from_text, headers_to_texts
 from streamproc.model.records import Headers
 from streamproc.ops.state.kind import Entry, Kind, seconds
 from streamproc.ops.state.lines import Line, brief, milliseconds_of
@@ -89,9 +90,7 @@ class Steps(Kind):
         row: Row = {"tombstone": True} if item.value is None else spelling.fields("item", item.value)
         row |= {"time": seconds(item.time), "origin": list(item.origin)}
         if item.headers:
-            row["headers"] = [
-                (name, None if data is None else data.decode("latin-1")) for name, data in item.headers
-            ]
+            row["headers"] = headers_to_texts(item.headers)
         return row
 
     def _item(self, key: bytes, line: Line) -> StoredItem:
@@ -113,6 +112,6 @@ class Steps(Kind):
 
 def _headers(given: Any) -> Headers | None:
     try:
-        return [(name + "", None if text is None else text.encode("latin-1")) for name, text in given or ()]
+        return [(name + "", from_text(text)) for name, text in given or ()]
     except (ValueError, TypeError, AttributeError):
         raise ValueError(f'"headers" is a list of [name, text in Latin-1], not {brief(given)}') from None

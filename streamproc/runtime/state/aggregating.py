@@ -29,7 +29,7 @@ class Aggregating(WindowedOperator[Folded]):
 
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
         spec: AggregateSpec = node.spec
-        super().__init__(node, task, observer, f"aggregate over {node.layout.details['window']}")
+        super().__init__(node, task, observer)
         self._logic, self._interval = spec.logic, spec.update_interval
         self._write = node.outputs.quick(MAIN, self.key_codec)
         made: Any = WindowResult if self._interval is None else Update

@@ -61,7 +61,7 @@ class KeyedPipeline(Pipeline):
         }
         self.logic, self._codec = spec.logic, spec.codec
         self._up_to_date = spec.codec.up_to_date if isinstance(spec.codec, VersionedCodec) else None
-        self.manager = StateManager(node, task, node.layout.shape_of_steps)
+        self.manager = StateManager(node, task)
         self.expiry = Expiry(node, self.manager, spec.logic)
         # The store under the changes of a batch whose results the loop has yet to take.
         self._unsettled: Overlay | None = None  # Record batches run only where there is one slot.

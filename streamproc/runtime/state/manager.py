@@ -28,10 +28,10 @@ _RENAME: Final = "give the node a new name, which gives up all its state"
 class StateManager(CommitHook):
     """Owns a task's state stores, and restores them. The partitions of one number share a store."""
 
-    def __init__(self, node: NodeContext, task: TaskState, shape: str) -> None:
+    def __init__(self, node: NodeContext, task: TaskState) -> None:
         self._node = node
         self._task = task
-        self._shape = shape
+        self._shape = node.layout.shape
         self._topic = node.layout.changelog_topic
         self._record_limit = node.services.record_limits[self._topic]
         self._admin = SideThread(f"{node.name}-changelog", task.wake.set)

@@ -55,11 +55,11 @@ class Pass:
 
 
 class WindowedOperator(Operator, KeepsTime, Generic[Out]):
-    """One item or pass at a time for each partition number. `shape` says whose state it can use."""
+    """One item or pass at a time for each partition number."""
 
     outgoing: Callable[..., Out]  # Makes one of its fields.
 
-    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None, shape: str) -> None:
+    def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
         plan, timing = node.plan, node.plan.node.timing
         assert timing
         self.node = node
@@ -68,7 +68,7 @@ class WindowedOperator(Operator, KeepsTime, Generic[Out]):
         self.own_time = routes.own_time(plan)
         self.stampers = stampers_of(node, timing.item_type)
         self.key_codec = plan.inlets[plan.layout.topics[0]].key_codec
-        self._manager = StateManager(node, task, shape)
+        self._manager = StateManager(node, task)
         self._timekeeper = Timekeeper(node, task, self._manager, self)
         # Refusing an item is better than a window whose result cannot be written.
         limits = (outlet.limit - _RESULT_ROOM for outlet in node.outputs.ports.get(MAIN, ()))

@@ -138,7 +138,7 @@ def test_actions_keep_what_was_asked_and_how_it_ended(scene):
     scene.site.name = scene.name
     with monitor_of(scene.site) as monitor:
         actions = [action_json(each) for each in reversed(monitor.index.actions(10))]
-    names = "action", "by", "count", "total", "rate", "ids", "corrected", "outcome"
+    names = "action", "by", "count", "matched", "rate", "ids", "corrected", "outcome"
     assert [[each[name] for name in names] for each in actions] == [
         ["retry", "operator@host", 1, 1, None, ["check-0-0"], '{"n":7}', "finished"],
         ["cancel", "operator@host", 1, 1, None, ["check-0-1"], None, "finished"],

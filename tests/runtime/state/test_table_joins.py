@@ -125,7 +125,7 @@ def test_rows_pass_through_with_every_digit():
     with Driver(joining()[0]) as driver:
         driver.send("customers", b"0.10000000000000000001", key="a")
         driver.send("orders", b'{"c": "a"}', key="o")
-        (message,) = driver._messages("out")
+        (message,) = driver._topics.messages("out")
         assert message.value() == b'{"key":"o","left":{"c": "a"},"right":0.10000000000000000001}'
 
 

@@ -29,7 +29,7 @@ class IntervalJoining(WindowedOperator[Match]):
     outgoing = Match
 
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
-        super().__init__(node, task, observer, f"join over {node.spec}")
+        super().__init__(node, task, observer)
         self._logic: IntervalJoin = node.spec
         self._topic = topic = node.layout.in_topic
         self._is_json = node.plan.inlets[topic].codec is JSON

@@ -23,7 +23,7 @@ class Joining(WindowedOperator[Match]):
     outgoing = Match
 
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
-        super().__init__(node, task, observer, f"join over {node.spec.window}")
+        super().__init__(node, task, observer)
         self._logic: Join = node.spec
         self._decode = node.inlets.passing_decoders()[node.layout.in_topic]
         self._stamper = self.stampers[node.layout.in_topic]

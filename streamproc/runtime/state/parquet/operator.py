@@ -33,7 +33,6 @@ from streamproc.runtime.state.manager import StateManager
 from streamproc.runtime.state.parquet.publisher import Publisher
 from streamproc.runtime.state.store import Store
 from streamproc.runtime.state.timekeeping import KeepsTime, Timekeeper
-from streamproc.topology.layout import PARQUET_SHAPE
 from streamproc.topology.state_specs import ParquetSpec
 from streamproc.windows.layout import Changes, time_of
 from streamproc.windows.watermarks import Mover
@@ -76,7 +75,7 @@ class ParquetOperator(Operator, KeepsTime):
         flat = is_json and not extracts and FlatJson.suits(self._spec.schema)
         self._flat = FlatJson(self._spec.schema) if flat else None
         self._length = _LONGEST  # Of the next batch. What follows a failure that ends one was done in vain.
-        manager = StateManager(node, task, PARQUET_SHAPE)
+        manager = StateManager(node, task)
         self._timekeeper = Timekeeper(node, task, manager, self)
         self._publisher = Publisher(node, task, manager, self._timekeeper)
         self.hooks = [manager, self._timekeeper, self._publisher]

@@ -113,7 +113,7 @@ def test_fifty_thousand_outputs_of_one_item_pass_a_stage_in_order():
     stage.to_topic("out")
     with chained(app, patience=60) as driver:
         driver.send("in", 50_000, 1, key="k")
-        found = [int(each.value()) for each in driver._messages("out")]
+        found = [int(each.value()) for each in driver._topics.messages("out")]
         assert found == [*range(30_000), *range(30_001, 50_000), 0]
         assert outcomes(driver, "stage") == {"processed": 50_000, "skipped": 1}
 

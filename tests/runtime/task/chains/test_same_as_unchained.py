@@ -179,7 +179,7 @@ def observed(seed, head, nodes, inputs, *, chain, partitions, traced):
         counts = {name: driver.counts(name) for name in names}
         stages = [node for node in driver._plan.layout.nodes if node.chained_to]
         assert bool(stages) == chain
-        assert not any(driver._messages(node.in_topic) for node in stages)
+        assert not any(driver._topics.messages(node.in_topic) for node in stages)
     hops = {(each.id, each.hop): each for each in records or ()}
     assert len(hops) == len(records or ())
     paths = Counter(

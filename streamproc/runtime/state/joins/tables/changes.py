@@ -27,7 +27,7 @@ Tables = TypeVar("Tables")
 
 class TableOperator(WindowedOperator[Any], Generic[Tables]):
     def __init__(self, node: NodeContext, task: TaskState, observer: Observer | None) -> None:
-        super().__init__(node, task, observer, node.layout.shape_of_table_join)
+        super().__init__(node, task, observer)
         self.spec: TableJoinSpec = node.spec
         self.last = node.services.plan.nodes[self.spec.join]
         self._hands_on_failures = not self.spec.is_last and bool(self.last.node.error_fields)
