@@ -30,9 +30,9 @@ class Suspicion:
     """What is known of the processes that died while they owned the partition."""
 
     starts: int = 0  # Starts that have neither ended cleanly nor got past where they began.
-    running: int | None = None  # An offset of the stride that was about to run when this was committed.
-    struck: int | None = None  # The offset that was running alone at the last death.
-    strikes: int = 0  # How many deaths in a row that was so.
+    running: int | None = None  # The last offset of the stride that was about to run when this was committed.
+    struck: int | None = None  # The last offset that was running at the last death.
+    strikes: int = 0  # At how many deaths in a row it was running alone.
     strides: int = 0  # Those survived at the present length, by any owner.
     lives: tuple[str, ...] = ()  # The processes that made the latest of those starts, oldest first.
     started_at: int = 0  # When the last of them did, in epoch seconds.

@@ -27,6 +27,7 @@ class PoisonPillDetector:
         self.suspicion = replace(_at_a_new_start(found) if new_start else found, running=None)
         self._began_at = checkpoint.offset
         self._owned_since: float | None = None
+        self._first_end: int | None = None  # No process that has died can have read past it.
 
     @property
     def stride(self) -> int | None:
@@ -49,7 +50,7 @@ class PoisonPillDetector:
             self.clear()
 
     def begin_stride(self, offset: int) -> None:
-        self.suspicion = replace(self.suspicion, running=offset)
+        self.suspicion = replace(self.suspicion, running=max(offset, self.suspicion.running or 0))
 
     def survived_stride(self) -> None:
         self.suspicion = replace(self.suspicion, running=None, strides=self.suspicion.strides + 1)
@@ -59,6 +60,19 @@ class PoisonPillDetector:
     def reached(self, offset: int) -> None:
         if self.stride is None and offset > self._began_at:
             self.clear()
+
+    def caught_up(self, end: int) -> None:
+        if self._first_end is None:
+            self._first_end = end
+
+    def acquit(self, offset: int, *, has_other_work: bool) -> None:
+        """All before that offset has settled. Other work has no offset, such as a timer that is due."""
+        found = self.suspicion
+        if self._first_end is not None and offset >= self._first_end and not has_other_work:
+            self.clear()
+        elif found.struck is not None and offset > found.struck:
+            # Not to full speed: a poison pill further on could then frame another node's item twice.
+            self.suspicion = Suspicion(NARROW_START, lives=found.lives, started_at=found.started_at)
 
     def clear(self) -> None:
         self.suspicion = Suspicion()
@@ -93,6 +107,6 @@ def _at_a_new_start(found: Suspicion) -> Suspicion:
     if found.running is None:  # Each stride is committed before it runs, so no item here was the cause.
         return found
     if found.starts == NARROW_START:
-        return replace(found, starts=found.starts + 1, strides=0)
+        return replace(found, starts=found.starts + 1, struck=found.running, strides=0)
     strikes = found.strikes + 1 if found.running == found.struck else 1
     return replace(found, starts=found.starts + 1, struck=found.running, strikes=strikes)

@@ -29,8 +29,8 @@ class Isolation:
         now = self._node.clock.now()
         for partition in self._task.all_partitions():
             partition.detector.still_alive(now)
-            if partition.detector.suspicion.starts and _is_harmless(partition.home):
-                partition.detector.clear()
+            if partition.detector.suspicion.starts and not self._striding:
+                _acquit(partition.home)
             if partition.detector.stride and (partition.backlog or partition.items):
                 strides.append(partition.detector.stride)
         if not strides:
@@ -47,7 +47,7 @@ class Isolation:
         """Commit what is about to run. The jobs must not start if this raises."""
         for job in jobs:
             if isinstance(job, RecordBatch):
-                self._enter_stride(job.partition, lasting_offset(job.messages[0]))
+                self._enter_stride(job.partition, lasting_offset(job.messages[-1]))
             elif isinstance(job, Attempt):
                 for continuation in job.continuations:
                     self._enter_stride(continuation.item.partition, lasting_offset(continuation.item.message))
@@ -87,7 +87,10 @@ class Isolation:
             self.unlock()
 
 
-def _is_harmless(partition: PartitionState) -> bool:
-    """Nothing is left here that could kill."""
+def _acquit(partition: PartitionState) -> None:
+    """Between strides, when the last commit has said what is due."""
     extra = partition.extra
-    return partition.drained and not (extra.get(BUSY) or ALARM_AT in extra or Figures.of(extra).moving)
+    if partition.caught_up:
+        partition.detector.caught_up(partition.end)
+    has_other_work = bool(extra.get(BUSY) or ALARM_AT in extra or Figures.of(extra).moving)
+    partition.detector.acquit(partition.window.offset, has_other_work=has_other_work)

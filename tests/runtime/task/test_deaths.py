@@ -9,6 +9,7 @@ import pytest
 from streamproc.metadata import control
 from streamproc.testing import Driver
 from tests.support.driving import one_node, outcomes
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -59,3 +60,19 @@ def test_nor_do_the_lost_sessions_of_one_process(driver):
             1
         ]
     assert outcomes(driver) == {}
+
+
+def test_after_deaths_that_were_no_items_doing_a_backlog_is_not_taken_one_by_one():
+    may_end = threading.Event()
+    app = one_node(lambda value: may_end.wait(), on_item_failure="dead_letter", concurrency=20)
+    with Driver(app, patience=0.02, when_stuck="ignore") as driver:
+        driver.send("in", 0)
+        for _ in range(3):
+            driver.crash()
+        driver.send("in", *range(400))
+        driver.crash()
+        (task,) = driver._tasks
+        assert 1 in [each.detector.stride for each in task.state.partitions.values()]
+        may_end.set()
+        wait_until(lambda: driver.advance() or outcomes(driver) == {"processed": 401})
+        assert task.member.commits < 400
