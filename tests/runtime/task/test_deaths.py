@@ -13,34 +13,49 @@ from tests.support.waiting import wait_until
 
 
 @pytest.fixture
-def driver():
-    """Its one item is in a call whenever the test does something."""
-    may_end = threading.Event()
+def may_end():
+    return threading.Event()
+
+
+@pytest.fixture
+def driver(may_end):
+    """Its one item stays in its call."""
     app = one_node(lambda value: may_end.wait(), on_item_failure="dead_letter", concurrency=20)
     with Driver(app, patience=0.02, when_stuck="ignore") as driver:
         driver.send("in", 1)
+        await_call(driver)
         yield driver
         may_end.set()
+
+
+def await_call(driver):
+    """On a busy machine, so short a patience can run out before the call has begun."""
+    wait_until(lambda: driver.advance() or driver._tasks[0].dispatcher.jobs or outcomes(driver))
+
+
+def crash(driver):
+    driver.crash()
+    await_call(driver)
 
 
 def test_deaths_in_quick_succession_convict(driver):
     for _ in range(6):
         driver.advance(60)
-        driver.crash()
+        crash(driver)
     assert outcomes(driver) == {"dead_lettered": 1}
 
 
 def test_deaths_far_apart_do_not(driver):
     for _ in range(8):
         driver.advance(300)
-        driver.crash()
+        crash(driver)
     assert outcomes(driver) == {}
 
 
 def test_nor_do_processes_that_are_heard_from_again(driver):
     for number in range(8):
         life = driver._services.poison_pills.life
-        driver.crash()
+        crash(driver)
         row = control.control_row(f"worker-{number}", {"time": time.time() + 5, "life": life})
         with closing(driver._broker.producer(None)) as producer:
             producer.write("t.control", [row], control.WORKERS)
@@ -62,17 +77,13 @@ def test_nor_do_the_lost_sessions_of_one_process(driver):
     assert outcomes(driver) == {}
 
 
-def test_after_deaths_that_were_no_items_doing_a_backlog_is_not_taken_one_by_one():
-    may_end = threading.Event()
-    app = one_node(lambda value: may_end.wait(), on_item_failure="dead_letter", concurrency=20)
-    with Driver(app, patience=0.02, when_stuck="ignore") as driver:
-        driver.send("in", 0)
-        for _ in range(3):
-            driver.crash()
-        driver.send("in", *range(400))
-        driver.crash()
-        (task,) = driver._tasks
-        assert 1 in [each.detector.stride for each in task.state.partitions.values()]
-        may_end.set()
-        wait_until(lambda: driver.advance() or outcomes(driver) == {"processed": 401})
-        assert task.member.commits < 400
+def test_after_deaths_that_were_no_items_doing_a_backlog_is_not_taken_one_by_one(driver, may_end):
+    for _ in range(3):
+        crash(driver)
+    driver.send("in", *range(400))
+    crash(driver)
+    (task,) = driver._tasks
+    assert 1 in [each.detector.stride for each in task.state.partitions.values()]
+    may_end.set()
+    wait_until(lambda: driver.advance() or outcomes(driver) == {"processed": 401})
+    assert task.member.commits < 400
