@@ -65,9 +65,9 @@ class Brokers:
         return whole and all(node.pid and node.answers() for node in self.cluster.nodes)
 
     def coordinator(self, group: str) -> KafkaNode | None:
-        try:
-            found = self._admin.describe_consumer_groups([group], request_timeout=2)[group].result()
-        except KafkaException:
+        try:  # After the loss of a broker, librdkafka may never answer, whatever its own time limit.
+            found = self._admin.describe_consumer_groups([group], request_timeout=2)[group].result(5)
+        except (KafkaException, TimeoutError):
             return None
         return self.cluster.nodes[int(found.coordinator.id) - 1]
 

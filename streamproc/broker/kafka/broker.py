@@ -299,11 +299,11 @@ class KafkaBroker:
             left = max(deadline - time.monotonic(), 0.1)
             futures = send(pending, request_timeout=min(left, one_try))
             one_try += 1
-            self._await(futures.values())
+            self._await(futures.values(), one_try)
             pending = []
             for key, future in futures.items():
                 try:
-                    if not is_answer(answer := future.result()):
+                    if not (future.done() and is_answer(answer := future.result())):
                         raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
                     answers[key] = answer
                 except KafkaException as exception:
@@ -335,11 +335,13 @@ class KafkaBroker:
                 self._admin.list_topics(topic, timeout=min(left, _FIRST_TRY_SECONDS))
                 self._note_contact()
 
-    def _await(self, futures: Collection[Future[Any]]) -> None:
+    def _await(self, futures: Collection[Future[Any]], seconds: float) -> None:
+        """After a broker's loss, librdkafka may never answer, whatever its own time limit."""
+        deadline = time.monotonic() + seconds
         while True:
             unfinished = wait(futures, timeout=0.1).not_done
             self._admin.poll(0)
-            if not unfinished:
+            if not unfinished or time.monotonic() > deadline:
                 return
             self._watch.check()
 

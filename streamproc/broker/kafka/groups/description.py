@@ -35,9 +35,9 @@ def describe(watch: Watch, group: str, topics: Sequence[str]) -> Description | N
     try:
         of_group = admin.describe_consumer_groups([group], request_timeout=_ASK_SECONDS)[group]
         of_topics = admin.describe_topics(TopicCollection(list(topics)), request_timeout=_ASK_SECONDS)
-        found = of_group.result()
-        count = sum(len(answer.result().partitions) for answer in of_topics.values())
-    except KafkaException:
+        found = of_group.result(_ASK_SECONDS)
+        count = sum(len(answer.result(_ASK_SECONDS).partitions) for answer in of_topics.values())
+    except (KafkaException, TimeoutError):  # After a broker's loss, librdkafka may never answer.
         return None
     finally:
         close_clients(partial(admin.__exit__, None, None, None))
