@@ -1,6 +1,8 @@
 """Kafka's clients end within a time limit and on a side thread, whatever the broker does."""
 
 import gc
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -111,3 +113,32 @@ def test_every_client_closes_while_the_broker_is_frozen(strict_kafka, unique, mo
             assert [future.result() for future in wait(closes, 20).done] == [None] * 5
         finally:
             strict_kafka.thaw()
+
+
+UNPOLLED = """
+import sys
+from confluent_kafka.admin import AdminClient
+from streamproc.broker.kafka import KafkaBroker
+from tests.broker.bench import Bench, Member
+from tests.support.waiting import wait_until
+
+brokers, name = sys.argv[1:]
+admin, groups = AdminClient({"bootstrap.servers": brokers}), [f"{name}.{n}" for n in range(12)]
+
+def all_are_assigned():
+    answers = admin.describe_consumer_groups(groups).values()
+    found = [each.result().members for each in answers if not each.exception()]
+    return sum(bool(each and each[0].assignment.topic_partitions) for each in found) == len(groups)
+
+with Bench(KafkaBroker(brokers, {}), name) as bench:
+    topic = bench.topic(partitions=4)[0].topic
+    members = [Member(bench.broker, group, [topic], instance_id="static") for group in groups]
+    wait_until(all_are_assigned)
+    for member in members:
+        member.close()
+"""
+
+
+def test_a_static_member_closes_while_its_assignment_waits_for_a_poll(brokers, unique):
+    """In a process of its own, because the hang holds the GIL."""
+    subprocess.run([sys.executable, "-c", UNPOLLED, brokers, unique], check=True, timeout=60)

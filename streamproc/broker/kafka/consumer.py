@@ -43,6 +43,14 @@ def to_commit(offsets: Mapping[Partition, Commit]) -> list[TopicPartition]:
     return [TopicPartition(*partition, *commit) for partition, commit in offsets.items()]
 
 
+def _close(client: confluent_kafka.Consumer) -> None:
+    """An assignment that still waits for a poll can hang the close, with the GIL held (librdkafka #4884)."""
+    try:
+        client.poll(0)
+    finally:
+        client.close()
+
+
 def _leave_and_close(client: confluent_kafka.Consumer) -> None:
     """Closing alone would keep a static member's place."""
     deadline = time.monotonic() + _LEAVE_SECONDS
@@ -51,7 +59,7 @@ def _leave_and_close(client: confluent_kafka.Consumer) -> None:
         while client.memberid() and time.monotonic() < deadline:
             client.poll(0.01)
     finally:
-        client.close()
+        _close(client)
 
 
 class KafkaConsumer(KafkaReader):
@@ -125,7 +133,7 @@ class KafkaConsumer(KafkaReader):
         in_group = self._positions and self._client.memberid() == self._member_id
         self._give_up_all(self._listener.revoked if in_group else self._listener.lost)
         self._closing = True
-        super().close()
+        close_clients(partial(_close, self._client))
         if self._failure:
             raise self._failure
 
@@ -203,7 +211,7 @@ class KafkaConsumer(KafkaReader):
         self._granted, self._share = set(), set()
         # After a leave, joining starts a rebalance, so it cannot inherit a hand-over.
         self._assignments, self._gaps_since, self._looked_for_gaps = 0, None, leave
-        close_clients(partial(_leave_and_close, old) if leave else old.close)
+        close_clients(partial(_leave_and_close if leave else _close, old))
         self._subscribe()
 
     def _subscribe(self) -> None:
