@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from chaos.background import SoakFailed
 from localservices import KafkaCluster, KafkaNode
+from streamproc.broker.kafka.closing import close_clients
 
 SESSION_MS = 2000
 # Brokers are restarted often and do little, so optimising and verifying their code only costs.
@@ -65,10 +67,14 @@ class Brokers:
         return whole and all(node.pid and node.answers() for node in self.cluster.nodes)
 
     def coordinator(self, group: str) -> KafkaNode | None:
-        try:  # After the loss of a broker, librdkafka may never answer, whatever its own time limit.
-            found = self._admin.describe_consumer_groups([group], request_timeout=2)[group].result(5)
+        """A client that has seen a broker's loss may never answer this again, so a new one asks."""
+        admin = AdminClient(self.settings)
+        try:
+            found = admin.describe_consumer_groups([group], request_timeout=2)[group].result(5)
         except (KafkaException, TimeoutError):
             return None
+        finally:
+            close_clients(partial(admin.__exit__, None, None, None))
         return self.cluster.nodes[int(found.coordinator.id) - 1]
 
     def reader(self, topics: Sequence[str], partitions: int, **settings: Any) -> Consumer:

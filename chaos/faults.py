@@ -108,9 +108,14 @@ class Faults:
 
     def _lose_coordinator(self, fault: Fault) -> Course:
         yield self._brokers.in_sync
-        while not (node := self._brokers.coordinator(_one_of(self._groups, fault))):
-            yield _after(0.2)
-        yield from self._crash(node, fault)
+        found: list[KafkaNode] = []
+
+        def is_found() -> bool:  # One condition, so that the conductor's time limit holds for all tries.
+            found.extend(filter(None, [self._brokers.coordinator(_one_of(self._groups, fault))]))
+            return bool(found)
+
+        yield is_found
+        yield from self._crash(found[0], fault)
 
     def _crash(self, node: KafkaNode, fault: Fault) -> Course:
         node.kill()
