@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
-from functools import partial
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -15,7 +15,6 @@ from confluent_kafka.cimpl import NewTopic
 
 from chaos.background import SoakFailed
 from localservices import KafkaCluster, KafkaNode
-from streamproc.broker.kafka.closing import close_clients
 
 SESSION_MS = 2000
 # Brokers are restarted often and do little, so optimising and verifying their code only costs.
@@ -73,8 +72,8 @@ class Brokers:
             found = admin.describe_consumer_groups([group], request_timeout=2)[group].result(5)
         except (KafkaException, TimeoutError):
             return None
-        finally:
-            close_clients(partial(admin.__exit__, None, None, None))
+        finally:  # Ending a client waits for its unanswered requests, which must not hold up the faults.
+            Thread(target=admin.__exit__, args=(None, None, None), daemon=True).start()
         return self.cluster.nodes[int(found.coordinator.id) - 1]
 
     def reader(self, topics: Sequence[str], partitions: int, **settings: Any) -> Consumer:
