@@ -1,4 +1,4 @@
-"""Runs benchmarks by name, or all of them. Exits with 1 if a target is missed."""
+"""Runs benchmarks by name, or all of them. Exits with 1 if one fails or misses a target."""
 
 import argparse
 import compileall
@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
@@ -43,6 +44,9 @@ def main() -> int:
                 for target in import_module(f"benchmarks.{modules[name]}").measure(bench):
                     print(f"=> {target}", flush=True)
                     met &= target.met
+            except Exception:  # The others' figures are worth having, as a whole run is long.
+                print(f"=> {name} FAILED\n{traceback.format_exc()}", flush=True)
+                met = False
             finally:
                 bench.delete(*bench.topics)
             print(f"{name} took {time.monotonic() - began:.0f} s", flush=True)
