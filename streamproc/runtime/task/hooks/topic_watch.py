@@ -30,7 +30,7 @@ class TopicWatch(CommitHook):
         self._task = task
         self._start_over = start_over
         self._table = node.layout.table_topic
-        self._thread = SideThread(f"{node.name}-topics", task.wake.set)
+        self._thread = SideThread(f"{node.name}-topics", self._answered)
         self._answer: Future[Mapping[str, str]] | None = None
         self._asked_for: list[PartitionState] = []
         self._in_doubt: set[Partition] = set()
@@ -79,6 +79,11 @@ class TopicWatch(CommitHook):
             services.compacted.update(compacted)
             services.compacted.difference_update(set(layout.written_topics) - compacted)
         return services.broker.topic_ids([*layout.topics, *filter(None, [self._table])])
+
+    def _answered(self) -> None:
+        """On the side thread. A routine answer can wait: a wake puts an idle node back to short polls."""
+        if self._in_doubt:
+            self._task.wake.set()
 
     def _compare(self, ids: Mapping[str, str]) -> None:
         node, table = self._node, self._table
