@@ -19,6 +19,7 @@ from simulator.world.scheduler import Scheduler
 from streamproc import Stream, Topology
 
 _RECOVERY_SECONDS: Final = 120  # For all work to be done once the faults have stopped.
+_BESIDE_BACKOFFS: Final = 60  # Or this long more than the backoffs, as retries may have to take turns.
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,12 @@ class Scenario:
     def _recover(self) -> list[str]:
         """Work has to go on by itself, with the workers as the faults have left them."""
         self.scheduler.note("the faults are over")
-        return self.all_done(_RECOVERY_SECONDS, self.traffic)
+        backoffs = self.world.backoffs
+        base = self.scheduler.now + _BESIDE_BACKOFFS - backoffs.seconds
+        problems = self.all_done(_RECOVERY_SECONDS, self.traffic)
+        while problems and not self.scheduler.problems and self.scheduler.now < base + backoffs.seconds:
+            problems = self.all_done(base + backoffs.seconds - self.scheduler.now, self.traffic)
+        return problems
 
     def _stop(self) -> list[str]:
         """Nothing may change as the workers stop. Then a last one may flush the windows."""

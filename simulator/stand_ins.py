@@ -16,6 +16,7 @@ from unittest.mock import patch
 
 from simulator.kafka.broker import SimulatedBroker
 from simulator.kafka.cluster import Cluster
+from simulator.world.backoffs import Backoffs
 from simulator.world.disk import Disks, SinkFile, StateDisk
 from simulator.world.process import running, time_of_day
 from simulator.world.redis import Primary, Redis
@@ -43,6 +44,7 @@ class World:
     cluster: Cluster
     redis: Redis
     disks: Disks = field(default_factory=Disks)
+    backoffs: Backoffs = field(default_factory=Backoffs)
     rechained: bool = False  # A deploy has turned chains on or off.
 
 

@@ -32,7 +32,8 @@ from streamproc.topology.options import Order
 ORDERS: Final[tuple[Order, ...]] = ("key", "partition", "none")
 CONCURRENCIES: Final = (1, 2, 8)
 RETRIES: Final = (0, 1, 3, 5)
-_BACKOFF: Final = Backoff.exponential(0.05, max_delay=0.3)
+_LONGEST_BACKOFF: Final = 0.3
+_BACKOFF: Final = Backoff.exponential(0.05, max_delay=_LONGEST_BACKOFF)
 _FATES: Final = ("plain",) * 12 + ("filtered", "invalid", "flaky", "flaky", "hopeless")
 
 
@@ -135,7 +136,10 @@ class Call(ItemStage):
             self.reach_service(item, ctx)
         if fate == "invalid":
             raise ItemError("no retry will help")
-        if fate == "hopeless" or (fate == "flaky" and self._calls[item["id"]] <= self.retries):
+        has_retries = self._calls[item["id"]] <= self.retries
+        if fate == "hopeless" or (fate == "flaky" and has_retries):
+            if has_retries:
+                self.world.backoffs.add(self.world.scheduler.now, _LONGEST_BACKOFF)
             raise Transient("the service fails on this item")
         return Record(item, key=f"{ctx.key}'") if self.rekeys else item
 

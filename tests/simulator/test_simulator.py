@@ -44,3 +44,20 @@ def test_outputs_that_commit_before_their_checkpoint_are_found_doubled():
     status, output = simulate("--break-commit")
     assert status == 1
     assert "doubled" in output
+
+
+def serial_retries(*arguments):
+    command = [sys.executable, "-m", "tests.simulator.serial_retries", *arguments]
+    return map(int, subprocess.check_output(command, cwd=Path(__file__).parents[2]).split())
+
+
+def test_backoffs_that_take_turns_are_not_taken_for_a_stall():
+    problems, seconds = serial_retries()
+    assert problems == 0
+    assert seconds > 140
+
+
+def test_a_stall_is_reported_after_two_minutes():
+    problems, seconds = serial_retries("stalled")
+    assert problems > 0
+    assert 120 < seconds < 140

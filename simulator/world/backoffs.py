@@ -1,0 +1,12 @@
+"""How long the stages' own retry options have made work wait, which no engine could shorten."""
+
+
+class Backoffs:
+    def __init__(self) -> None:
+        self.seconds = 0.0  # Waits that overlap count once.
+        self._until = 0.0
+
+    def add(self, start: float, seconds: float) -> None:
+        until = max(self._until, start + seconds)
+        self.seconds += until - max(self._until, start)
+        self._until = until
