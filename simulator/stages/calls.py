@@ -42,6 +42,7 @@ class Call(ItemStage):
 
     fates: tuple[str, ...] = _FATES
     _follows = False
+    _wait_after_failure = _LONGEST_BACKOFF  # The most that its options ask for.
 
     def draw(self) -> None:
         pick = self.chance.choice
@@ -139,7 +140,7 @@ class Call(ItemStage):
         has_retries = self._calls[item["id"]] <= self.retries
         if fate == "hopeless" or (fate == "flaky" and has_retries):
             if has_retries:
-                self.world.backoffs.add(self.world.scheduler.now, _LONGEST_BACKOFF)
+                self.world.backoffs.add(self.world.scheduler.now, self._wait_after_failure)
             raise Transient("the service fails on this item")
         return Record(item, key=f"{ctx.key}'") if self.rekeys else item
 
@@ -159,10 +160,12 @@ class GuardedCall(Call):
         self._down_until = 0.0
         self._outages = 0
         self._outages_met: defaultdict[int, set[int]] = defaultdict(set)
+        failures, open_duration = self.chance.choice([2, 5, 5]), self.chance.choice([0.2, 0.5])
+        self._wait_after_failure = max(_LONGEST_BACKOFF, open_duration)
         self.options["breaker"] = Breaker(
             self.name,
-            consecutive_failures=self.chance.choice([2, 5, 5]),
-            open_duration=self.chance.choice([0.2, 0.5]),
+            consecutive_failures=failures,
+            open_duration=open_duration,
             when_open="pause",
             max_pause=None,
         )

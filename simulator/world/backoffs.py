@@ -1,4 +1,4 @@
-"""How long the stages' own retry options have made work wait, which no engine could shorten."""
+"""How long the stages' own retry and breaker options have made work wait, which no engine could shorten."""
 
 
 class Backoffs:
