@@ -73,7 +73,10 @@ class TableJoin(Stage):
             places = {row["id"]: place for place, (_, row) in enumerate(rows) if row}
             latest: dict[tuple[str, str], int] = {}
             for key, pair in outputs:
-                if row := pair and pair[side]:
+                row = pair and pair[side]
+                if row and row["id"] not in places:  # An open transaction can hide it there for a while.
+                    yield f"{self.name}: {key} has the {side} row {row['id']}, which its table lacks"
+                elif row:
                     if places[row["id"]] < latest.get((key, row["key"]), 0):
                         yield f"{self.name}: {key} has gone back to the {side} row {row['id']}"
                     latest[key, row["key"]] = places[row["id"]]
