@@ -1,4 +1,4 @@
-"""How long the stages' own retry and breaker options have made work wait, which no engine could shorten."""
+"""The longest that the stages' own retry and breaker options may have made work wait."""
 
 
 class Backoffs:
